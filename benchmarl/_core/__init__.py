@@ -1,0 +1,1 @@
+"""Plumbing shared by every layer: settings, YAML, registries, files and random streams."""

@@ -1,0 +1,60 @@
+"""Looking things up by name, with a helpful error when the name is wrong."""
+
+import difflib
+import importlib
+import importlib.util
+from collections.abc import Iterable
+from typing import Any
+
+from benchmarl.errors import UsageError
+
+_MOST_NAMES_LISTED = 24
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """The tail of an error message: the nearest real name, or else the choices."""
+    by_lower_case = {str(option).lower(): option for option in known}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+    if nearest:
+        return f"Did you mean '{by_lower_case[nearest[0]]}'?"
+    if not by_lower_case:
+        return "There are none."
+    if len(by_lower_case) > _MOST_NAMES_LISTED:
+        return "Nothing is named like it."
+    return f"Choose from: {', '.join(by_lower_case.values())}."
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str]) -> UsageError:
+    return UsageError(f"Unknown {kind} {name!r}. {suggestion(name, known)}")
+
+
+def dotted_path(cls: type) -> str:
+    """The path that `import_dotted` turns back into this class."""
+    module = cls.__module__
+    if module.startswith("torch.nn.modules."):
+        module = "torch.nn"  # the public name outlives torch's file layout
+    return f"{module}.{cls.__qualname__}"
+
+
+def import_dotted(path: str) -> Any:
+    """Import ``package.module.Name``. Nothing is called."""
+    module_name, _, attribute = path.rpartition(".")
+    if not all(part.isidentifier() for part in path.split(".")) or not module_name:
+        raise UsageError(f"{path!r} is not a dotted path such as 'torch.nn.ReLU'.")
+    try:
+        module = importlib.import_module(module_name)
+    except ImportError as error:
+        raise UsageError(f"Cannot import {path!r}: {error}.") from error
+    if not hasattr(module, attribute):
+        hint = suggestion(attribute, dir(module))
+        raise UsageError(f"Cannot import {path!r}: '{module_name}' has no '{attribute}'. {hint}")
+    return getattr(module, attribute)
+
+
+def require_extra(module: str, extra: str, purpose: str) -> None:
+    """Refuse with the install command if an optional package is missing."""
+    if importlib.util.find_spec(module) is None:
+        raise UsageError(
+            f"{purpose} needs the '{module}' package. "
+            f"In your benchmarl clone, run: pip install '.[{extra}]'"
+        )

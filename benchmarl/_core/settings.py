@@ -1,0 +1,173 @@
+"""Config dataclasses: each default, meaning and range stands once, beside its field."""
+
+import copy
+import dataclasses
+import functools
+import inspect
+import os
+import sys
+import typing
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypeVar
+
+from benchmarl._core.names import suggestion
+from benchmarl._core.values import Allowed, checked
+from benchmarl._core.yaml_files import read_settings
+from benchmarl.errors import SettingNameError, UsageError
+
+Value = TypeVar("Value")
+_SIMPLE_TYPES = (bool, int, float, bool | None, int | None, float | None)
+
+
+def setting(
+    default: Value,
+    meaning: str,
+    *,
+    at_least: float | None = None,
+    above: float | None = None,
+    at_most: float | None = None,
+    choices: Sequence[str] = (),
+    fixed: bool = False,
+) -> Value:
+    """Declare a field. A `fixed` one gives stored state its meaning, so a resume must keep it."""
+    allowed = Allowed(at_least, above, at_most, choices)
+    metadata = {"meaning": meaning, "allowed": allowed, "fixed": fixed}
+    if isinstance(default, list | dict):
+        fresh: Any = functools.partial(copy.deepcopy, default)
+        return dataclasses.field(default_factory=fresh, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+@dataclasses.dataclass
+class Settings:
+    """Base of the config dataclasses."""
+
+    _section: ClassVar[str] = "config"  # how messages and the command line name this config
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # Dataclasses forbid a required field after inherited defaults, unless it is keyword-only.
+        inherited = dataclasses.fields(cls)
+        if not any(_has_default(field) for field in inherited):
+            return
+        names = {field.name for field in inherited}
+        for name, annotation in inspect.get_annotations(cls).items():
+            required = cls.__dict__.get(name, dataclasses.MISSING) is dataclasses.MISSING
+            if required and name not in names and "ClassVar" not in str(annotation):
+                setattr(cls, name, dataclasses.field(kw_only=True))
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if _is_ours(cls):
+            check_names(cls._section, kwargs, field_names(cls))
+        return super().__new__(cls)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        cls = type(self)
+        if _is_ours(cls) and not name.startswith("_") and not hasattr(cls, name):
+            check_names(cls._section, [name], field_names(cls))
+        super().__setattr__(name, value)
+
+    def _check(self, section: str) -> None:
+        """Convert each field to its declared type, in place, and refuse what is out of range."""
+        for field in dataclasses.fields(self):
+            if "allowed" in field.metadata:
+                value = getattr(self, field.name)
+                setattr(self, field.name, _checked_field(type(self), field, value, section))
+
+
+Config = TypeVar("Config", bound=Settings)
+
+
+def field_names(cls: type[Settings]) -> list[str]:
+    return [field.name for field in dataclasses.fields(cls) if field.init]
+
+
+def field_values(config: Settings) -> dict[str, Any]:
+    """The fields that are set, not copied."""
+    return {name: getattr(config, name) for name in field_names(type(config))}
+
+
+def default_values(cls: type[Settings]) -> dict[str, Any]:
+    return {
+        field.name: field.default_factory() if callable(field.default_factory) else field.default
+        for field in dataclasses.fields(cls)
+        if field.init and _has_default(field)
+    }
+
+
+def field_type(cls: type, field: dataclasses.Field[Any]) -> Any:
+    if not isinstance(field.type, str):
+        return field.type
+    try:
+        return typing.get_type_hints(cls)[field.name]
+    except NameError:  # annotated with a name that is imported only for type checkers
+        return Any
+
+
+def check_names(section: str, names: Iterable[Any], known: Sequence[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise SettingNameError(f"{section} has no setting {name!r}. {suggestion(name, known)}")
+
+
+def from_values(cls: type[Config], values: Mapping[str, Any], section: str | None = None) -> Config:
+    """A checked config from values that a file or a command line gave, over the defaults."""
+    section = section or cls._section
+    check_names(section, values, field_names(cls))
+    arguments = {}
+    for field in dataclasses.fields(cls):
+        if field.name in values:
+            arguments[field.name] = _checked_field(cls, field, values[field.name], section)
+        elif field.init and not _has_default(field):
+            raise SettingNameError(f"{section}.{field.name} has no default, so it needs a value.")
+    return cls(**arguments)
+
+
+def from_file(
+    cls: type[Config], path: str | os.PathLike[str] | None, defaults: Mapping[str, Any]
+) -> Config:
+    """A checked config from a YAML file, merged over `defaults` and the dataclass's own."""
+    if path is None:
+        return from_values(cls, defaults)
+    values = {**defaults, **read_settings(path)}
+    try:
+        return from_values(cls, values)
+    except UsageError as error:
+        raise type(error)(f"{path}: {error}") from None
+
+
+def yaml_beside(cls: type, relative: str) -> dict[str, Any]:
+    """Defaults that the author of `cls` keeps in ``conf/<relative>``, next to its module.
+
+    The enclosing packages are searched too, so a class added to benchmarl finds the packaged tree.
+    """
+    if (
+        _is_ours(cls)
+        and issubclass(cls, Settings)
+        and len(default_values(cls)) == len(field_names(cls))
+    ):
+        return {}  # its packaged file is only a copy of the dataclass
+    source = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    folders = Path(source).resolve().parents[: cls.__module__.count(".") + 1] if source else ()
+    for folder in folders:
+        if (folder / "conf" / relative).is_file():
+            return read_settings(folder / "conf" / relative)
+    return {}
+
+
+def _checked_field(cls: type, field: dataclasses.Field[Any], value: Any, section: str) -> Any:
+    kind = field_type(cls, field)
+    if "allowed" not in field.metadata and (value is None or kind not in _SIMPLE_TYPES):
+        return value  # an outside config's richer annotations are hints, and often loose ones
+    allowed = field.metadata.get("allowed", Allowed())
+    return checked(f"{section}.{field.name}", value, kind, allowed)
+
+
+def _has_default(field: dataclasses.Field[Any]) -> bool:
+    return field.default is not dataclasses.MISSING or callable(field.default_factory)
+
+
+def _is_ours(cls: type) -> bool:
+    """Outside subclasses may keep attributes of their own, so only ours refuse unknown names."""
+    return cls.__module__.startswith("benchmarl.")

@@ -1,0 +1,46 @@
+"""Turning a request to stop into a flag that the training loop reads between iterations."""
+
+import signal
+import sys
+import threading
+from types import FrameType
+from typing import Any, Self
+
+STOP_SIGNALS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)
+]
+
+
+class StopRequest:
+    """While entered, the first stop signal is only noted. A second Ctrl-C interrupts at once."""
+
+    def __init__(self) -> None:
+        self.received: signal.Signals | None = None
+        self._previous: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            self._previous = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def exception(self) -> BaseException:
+        """What ends the program as the signal would have, with the shell's usual exit code."""
+        if self.received is None or self.received == signal.SIGINT:
+            return KeyboardInterrupt()
+        return SystemExit(128 + self.received)
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        if self.received is not None:
+            if number == signal.SIGINT:
+                raise KeyboardInterrupt
+            return
+        self.received = signal.Signals(number)
+        notice = f"{self.received.name}: saving after this iteration. Ctrl-C now quits unsaved."
+        try:
+            print(f"\n{notice}", file=sys.stderr, flush=True)
+        except (RuntimeError, OSError):  # the signal arrived in mid-print, or the terminal is gone
+            return

@@ -1,0 +1,51 @@
+"""Learning algorithms."""
+
+from benchmarl.algorithms.algorithm_config_registry import (
+    algorithm_config_registry,
+    register_algorithm,
+)
+from benchmarl.algorithms.common import Algorithm, AlgorithmConfig
+from benchmarl.algorithms.ensemble import EnsembleAlgorithm, EnsembleAlgorithmConfig
+from benchmarl.algorithms.iddpg import Iddpg, IddpgConfig
+from benchmarl.algorithms.ippo import Ippo, IppoConfig
+from benchmarl.algorithms.iql import Iql, IqlConfig
+from benchmarl.algorithms.isac import Isac, IsacConfig
+from benchmarl.algorithms.maddpg import Maddpg, MaddpgConfig
+from benchmarl.algorithms.mappo import Mappo, MappoConfig
+from benchmarl.algorithms.masac import Masac, MasacConfig
+from benchmarl.algorithms.qmix import Qmix, QmixConfig
+from benchmarl.algorithms.vdn import Vdn, VdnConfig
+
+classes = [
+    cls.__name__
+    for config in algorithm_config_registry.values()
+    for cls in (config.associated_class(), config)
+]
+
+__all__ = [
+    "Algorithm",
+    "AlgorithmConfig",
+    "EnsembleAlgorithm",
+    "EnsembleAlgorithmConfig",
+    "Iddpg",
+    "IddpgConfig",
+    "Ippo",
+    "IppoConfig",
+    "Iql",
+    "IqlConfig",
+    "Isac",
+    "IsacConfig",
+    "Maddpg",
+    "MaddpgConfig",
+    "Mappo",
+    "MappoConfig",
+    "Masac",
+    "MasacConfig",
+    "Qmix",
+    "QmixConfig",
+    "Vdn",
+    "VdnConfig",
+    "algorithm_config_registry",
+    "classes",
+    "register_algorithm",
+]

@@ -1,0 +1,1 @@
+"""What related algorithms share. A named algorithm chooses a family and its parts."""

@@ -1,0 +1,108 @@
+"""What the three families share."""
+
+import dataclasses
+from typing import Any, ClassVar, Generic, TypeVar, cast
+
+from tensordict import NestedKey, TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor
+from torchrl.objectives import LossModule
+
+from benchmarl._core.settings import check_names, default_values, field_names, setting
+from benchmarl.algorithms.common import Algorithm, AlgorithmConfig
+from benchmarl.algorithms.losses.base import GroupLoss
+from benchmarl.algorithms.parts.critic_views import choose_view
+from benchmarl.algorithms.parts.critics import Critic
+from benchmarl.algorithms.parts.transitions import unused_keys, with_agent_outcomes
+from benchmarl.environments.specs import GroupSpec
+from benchmarl.ops.reductions import DISTANCE_NAMES
+
+Config = TypeVar("Config", bound=AlgorithmConfig)
+
+
+class Family(Algorithm, Generic[Config]):
+    """Keeps each field of `_config_class` as an attribute, with that class's default."""
+
+    _config_class: ClassVar[type[AlgorithmConfig]]
+    _centralised: ClassVar[bool] = False
+
+    def __init__(self, *values: Any, experiment: Any, **settings: Any) -> None:
+        super().__init__(experiment)
+        names = field_names(self._config_class)
+        check_names("algorithm", settings, names)
+        positional = dict(zip(names, values, strict=False))
+        vars(self).update({**default_values(self._config_class), **positional, **settings})
+
+    @property
+    def _settings(self) -> Config:
+        """This object, typed as its config, so that a subclass's changes to attributes count."""
+        return cast(Config, self)
+
+    def _get_policy_for_collection(
+        self, policy_for_loss: TensorDictModuleBase, group: str, continuous: bool
+    ) -> TensorDictModuleBase:
+        return policy_for_loss  # a stochastic policy explores by itself
+
+    def process_batch(self, group: str, batch: TensorDictBase) -> TensorDictBase:
+        return with_agent_outcomes(batch, self._group(group))
+
+    def _group(self, name: str) -> GroupSpec:
+        return self._context.groups[name]
+
+    def _critic(self, group: str, name: str, *, actions: bool = False, size: int = 1) -> Critic:
+        spec, shared = self._group(group), vars(self)["share_param_critic"]
+        view = choose_view(self._context, spec, centralised=self._centralised, actions=actions)
+        return Critic(self._context, spec, view, name=name, size=size, share_params=shared)
+
+    def _unused_keys(self, group: str) -> list[NestedKey]:
+        loss = self.experiment.losses[group]
+        is_built_in = type(self).__module__.startswith("benchmarl.") and isinstance(loss, GroupLoss)
+        # Outside code may read anything, so it gets everything.
+        return unused_keys(self._context, self._group(group), loss.in_keys) if is_built_in else []
+
+
+def weights_of(loss: LossModule, network: str) -> list[Tensor]:
+    """The trainable weights of one network, in our losses and in TorchRL's alike."""
+    weights = getattr(loss, f"{network}_params").values(True, True)
+    return [weight for weight in weights if weight.requires_grad]
+
+
+@dataclasses.dataclass
+class FamilyConfig(AlgorithmConfig):
+    """Off-policy and for both kinds of action, unless a subclass says otherwise."""
+
+    @staticmethod
+    def on_policy() -> bool:
+        return False
+
+    @staticmethod
+    def supports_continuous_actions() -> bool:
+        return True
+
+    @staticmethod
+    def supports_discrete_actions() -> bool:
+        return True
+
+
+# Settings that several families have. Each family places them, as their order is public.
+
+
+def shared_critic_setting() -> bool:
+    return setting(True, "One critic for the group instead of one per agent.", fixed=True)
+
+
+def distance_setting() -> str:
+    return setting("l2", "The distance between values and their targets.", choices=DISTANCE_NAMES)
+
+
+def target_network_setting() -> bool:
+    return setting(True, "Bootstrap from target copies of the value networks.", fixed=True)
+
+
+def scale_mapping_setting() -> str:
+    meaning = "TorchRL's name of the map from network output to standard deviation."
+    return setting("biased_softplus_1.0", meaning, fixed=True)
+
+
+def tanh_normal_setting() -> bool:
+    return setting(True, "Squash the Gaussian into the action bounds with tanh.", fixed=True)

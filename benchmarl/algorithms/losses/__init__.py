@@ -1,0 +1,1 @@
+"""Loss modules over `benchmarl.ops`. Each takes the validity mask and importance weights."""

@@ -1,0 +1,54 @@
+"""What the off-policy actor-critic losses share: critics fitted to a bootstrapped target."""
+
+from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor
+
+from benchmarl.algorithms.losses.base import GroupLoss
+from benchmarl.algorithms.parts.critics import CriticEnsemble
+from benchmarl.environments.specs import GroupSpec
+from benchmarl.ops.reductions import distance, weighted_mean, zero_absent
+from benchmarl.ops.returns import td_target
+
+
+class ActorCriticLoss(GroupLoss):
+    critics_name = "qvalue_network"  # the attribute that holds the ensemble
+
+    def __init__(
+        self,
+        group: GroupSpec,
+        actor: TensorDictModuleBase,
+        critics: CriticEnsemble,
+        *,
+        gamma: float,
+        distance_name: str,
+        delay_critics: bool,
+    ) -> None:
+        super().__init__(group)
+        self.actor_network = actor
+        self.add_module(self.critics_name, critics)
+        if delay_critics:
+            self._keep_target(self.critics_name)
+        self.gamma, self.distance_name = gamma, distance_name
+        self._reads_transitions(actor, critics)
+
+    @property
+    def critics(self) -> CriticEnsemble:
+        return getattr(self, self.critics_name)
+
+    def _with_action(self, data: TensorDictBase, action: Tensor) -> TensorDictBase:
+        action = zero_absent(action, self.group.present(data))
+        return data.copy().set((self.group.name, "action"), action)
+
+    def _next_values(self, after: TensorDictBase, action: Tensor) -> Tensor:
+        """The lowest target critic at the next step, ``[..., agents, size]``."""
+        return self._target(self.critics_name)(self._with_action(after, action)).amin(0)
+
+    def _bootstrap(self, data: TensorDictBase, next_value: Tensor) -> Tensor:
+        reward, terminated = self._outcome(data, "reward"), self._outcome(data, "terminated")
+        return td_target(reward, next_value, terminated=terminated, gamma=self.gamma)
+
+    def _fit(self, values: Tensor, target: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The loss summed over ``[critics, ..., agents]`` values, and the largest error."""
+        loss = weighted_mean(distance(values, target, self.distance_name).sum(0), weight)
+        return loss, (values.detach() - target).abs().amax(0)

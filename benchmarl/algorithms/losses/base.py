@@ -1,0 +1,106 @@
+"""What every built-in loss shares: masks, importance weights, targets and priorities."""
+
+import copy
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any, Self
+
+import torch
+from tensordict import NestedKey, TensorDict, TensorDictBase
+from torch import Tensor, nn
+from torchrl.objectives import LossModule
+
+from benchmarl.algorithms.parts.transitions import OUTCOMES, without_absent_agents
+from benchmarl.environments.specs import GroupSpec, as_key
+from benchmarl.ops.reductions import zero_absent
+
+PRIORITY = "priority"
+
+
+class GroupLoss(LossModule):
+    """The loss of one group.
+
+    Every term is a weighted mean. An agent's weight is its validity mask ``(group, "mask")`` times
+    its transition's importance weight ``"priority_weight"``; either may be absent.
+    """
+
+    def __init__(self, group: GroupSpec) -> None:
+        super().__init__()
+        self.group = group
+        self._followed: list[str] = []
+
+    @abstractmethod
+    def _terms(self, data: TensorDictBase, weight: Tensor | None) -> dict[str, Tensor]:
+        """Scalar losses and metrics, and for replay the `PRIORITY` of each agent or of the team.
+
+        `data` is a private copy to write in. `weight` is ``[..., agents]``.
+        """
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        present = self.group.present(tensordict)
+        weight = None if present is None else present.float()
+        if (importance := tensordict.get("priority_weight", None)) is not None:
+            weight = importance.unsqueeze(-1) * (1.0 if weight is None else weight)
+        terms = self._terms(without_absent_agents(tensordict, self.group), weight)
+        if (priority := terms.pop(PRIORITY, None)) is not None:
+            self._write_priority(tensordict, priority.detach(), present)
+        return TensorDict(terms, ())
+
+    def _write_priority(self, batch: TensorDictBase, error: Tensor, present: Tensor | None) -> None:
+        batch.set((self.group.name, "td_error"), zero_absent(error, present))
+
+    def _reads(self, now: Iterable[NestedKey], after: Iterable[NestedKey] = ()) -> None:
+        """Declare `in_keys`, which decides what the replay buffer keeps."""
+        keys = [*map(as_key, now), *(as_key("next", key) for key in after)]
+        self.in_keys = list(dict.fromkeys(keys))
+
+    def _reads_transitions(self, *networks: Any) -> None:
+        """The action, what the networks read before and after it, and each agent's outcome."""
+        action = (self.group.name, "action")
+        inputs = [key for network in networks for key in network.in_keys if key != action]
+        outcomes = [(self.group.name, name) for name in OUTCOMES]
+        self._reads([action, *inputs], [*inputs, *outcomes])
+
+    def _outcome(self, data: TensorDictBase, name: str) -> Tensor:
+        """The step's reward or flag for each agent, ``[..., agents]``."""
+        return data.get(("next", self.group.name, name)).squeeze(-1)
+
+    def _keep_target(self, name: str) -> None:
+        target = copy.deepcopy(getattr(self, name)).requires_grad_(False).eval()
+        self.add_module(f"target_{name}", target)
+        self._followed.append(name)
+
+    def _target(self, name: str) -> Any:
+        """The delayed copy of a network, or the network itself if it has none."""
+        return getattr(self, f"target_{name}" if name in self._followed else name)
+
+    def target_pairs(self) -> list[tuple[Tensor, Tensor]]:
+        """Each weight and buffer that has a target, with that target."""
+        return [
+            pair
+            for name in self._followed
+            for pair in zip(
+                getattr(self, name).state_dict(keep_vars=True).values(),
+                self._target(name).state_dict(keep_vars=True).values(),
+                strict=True,
+            )
+        ]
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for name in self._followed:
+            self._target(name).eval()
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        # TorchRL's losses offer ``<network>_params``, and extensions look for weights there.
+        network = self.__dict__.get("_modules", {}).get(name.removesuffix("_params"))
+        if network is not None and name.endswith("_params"):
+            return TensorDict(dict(network.named_parameters()), ()).unflatten_keys(".")
+        return nn.Module.__getattr__(self, name)
+
+
+def call_frozen(network: nn.Module, data: TensorDictBase) -> Any:
+    """Run a network so that gradients reach its inputs but not its weights."""
+    weights = {name: weight.detach() for name, weight in network.named_parameters()}
+    return torch.func.functional_call(network, weights, (data,), tie_weights=False)

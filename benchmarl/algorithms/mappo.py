@@ -1,0 +1,29 @@
+"""Multi-agent PPO (Yu et al. 2022, arXiv 2103.01955)."""
+
+import dataclasses
+
+from benchmarl.algorithms.algorithm_config_registry import register_algorithm
+from benchmarl.algorithms.common import Algorithm
+from benchmarl.algorithms.families.policy_gradient import Ppo, PpoConfig
+
+__all__ = ["Mappo", "MappoConfig"]
+
+
+class Mappo(Ppo):
+    """PPO whose critic sees the global state, or else all of the group's observations."""
+
+    _centralised = True
+
+
+@register_algorithm
+@dataclasses.dataclass
+class MappoConfig(PpoConfig):
+    """Multi-agent PPO."""
+
+    @staticmethod
+    def associated_class() -> type[Algorithm]:
+        return Mappo
+
+    @staticmethod
+    def has_centralized_critic() -> bool:
+        return True

@@ -1,0 +1,68 @@
+"""Multi-agent SAC (Haarnoja et al. 2018, arXiv 1812.05905, with a centralised critic)."""
+
+import dataclasses
+
+from tensordict.nn import TensorDictModuleBase
+
+from benchmarl._core.settings import setting
+from benchmarl.algorithms.algorithm_config_registry import register_algorithm
+from benchmarl.algorithms.common import Algorithm
+from benchmarl.algorithms.families.actor_critic import Sac, SacConfig, alpha_lr_setting
+from benchmarl.algorithms.parts.critic_views import OthersActions
+from benchmarl.algorithms.parts.critics import Critic
+
+__all__ = ["Masac", "MasacConfig"]
+
+
+@dataclasses.dataclass
+class MasacConfig(SacConfig):
+    """Multi-agent SAC."""
+
+    coupled_discrete_values: bool = setting(
+        True,
+        "With discrete actions: true gives all agents' values from the state alone; false gives "
+        "each agent's critic the other agents' actions too.",
+        fixed=True,
+    )
+    alpha_lr: float | None = alpha_lr_setting()
+
+    @staticmethod
+    def associated_class() -> type[Algorithm]:
+        return Masac
+
+    @staticmethod
+    def has_centralized_critic() -> bool:
+        return True
+
+
+class Masac(Sac):
+    """SAC whose critics see the global state, or else all of the group's observations."""
+
+    _config_class = MasacConfig
+    _centralised = True
+    coupled_discrete_values: bool
+
+    def get_discrete_value_module(self, group: str) -> TensorDictModuleBase:
+        if self.coupled_discrete_values:
+            return self.get_discrete_value_module_coupled(group)
+        return self.get_discrete_value_module_decoupled(group)
+
+    def get_discrete_value_module_coupled(self, group: str) -> TensorDictModuleBase:
+        """A new critic that gives every agent's action values and sees no actions."""
+        return super().get_discrete_value_module(group)
+
+    def get_discrete_value_module_decoupled(self, group: str) -> TensorDictModuleBase:
+        """A new critic that gives an agent's action values, given the others' actions."""
+        spec, shared = self._group(group), self._settings.share_param_critic
+        view = OthersActions(self._context.state_spec, spec)
+        return Critic(
+            self._context,
+            spec,
+            view,
+            name="action_value",
+            size=spec.action_size,
+            share_params=shared,
+        )
+
+
+register_algorithm(MasacConfig)

@@ -1,0 +1,75 @@
+"""Critics: a view, a model, and one row of values per agent."""
+
+from collections.abc import Sequence
+
+import torch
+from tensordict import NestedKey, TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor, nn
+from torchrl.data import Composite, Unbounded
+
+from benchmarl.algorithms.parts.context import Context
+from benchmarl.algorithms.parts.critic_views import View
+from benchmarl.environments.specs import GroupSpec
+from benchmarl.models.common import output_has_agent_dim
+from benchmarl.models.twins import twin_models
+
+
+class Critic(TensorDictModuleBase):
+    """Writes ``(group, name)`` with shape ``[..., agents, size]``.
+
+    One shared centralised network gives a single output. With size 1 that is every agent's value;
+    otherwise it holds each agent's `size` values in turn.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        group: GroupSpec,
+        view: View,
+        *,
+        name: str,
+        size: int = 1,
+        share_params: bool,
+    ) -> None:
+        super().__init__()
+        self.view, self.n_agents, self.size = view, group.n_agents, size
+        self.in_keys, self.out_keys = list(view.keys), [(group.name, name)]
+        self.is_joint = not output_has_agent_dim(share_params, view.centralised)
+        outputs = context.group_output(group, name, size)
+        if self.is_joint:
+            width = 1 if size == 1 else group.n_agents * size
+            outputs = Composite({name: Unbounded((width,), device=context.device)})
+        placement = {"share_params": share_params, "centralised": view.centralised}
+        self.model = context.build_model(
+            context.critic_model, group, view.spec, outputs, **placement
+        )
+
+    def forward(self, data: TensorDictBase) -> TensorDictBase:
+        values = self.model(self.view(data.copy())).get(self.model.out_key)
+        return data.set(self.out_keys[0], self.per_agent(values))
+
+    def per_agent(self, values: Tensor) -> Tensor:
+        if not self.is_joint:
+            return values
+        return values.unflatten(-1, (-1, self.size)).expand(*values.shape[:-1], self.n_agents, -1)
+
+
+class CriticEnsemble(nn.Module):
+    """Freshly built critics as one module that returns ``[critics, ..., agents, size]``."""
+
+    def __init__(self, critics: Sequence[TensorDictModuleBase], out_key: NestedKey) -> None:
+        super().__init__()
+        self.in_keys, self.out_key = list(critics[0].in_keys), out_key
+        self.batched = len(critics) > 1 and all(type(critic) is Critic for critic in critics)
+        if self.batched:
+            self.models = twin_models([critic.model for critic in critics])
+            self._layout = (critics[0],)  # in a tuple, so that its weights are not listed twice
+        else:
+            self.critics = nn.ModuleList(critics)
+
+    def forward(self, data: TensorDictBase) -> Tensor:
+        if self.batched:
+            critic = self._layout[0]
+            return critic.per_agent(self.models(critic.view(data.copy())))
+        return torch.stack([critic(data.copy()).get(self.out_key) for critic in self.critics])

@@ -1,0 +1,104 @@
+"""Action distributions. Unlike TorchRL's, building one checks nothing on the host."""
+
+import torch
+from torch import Tensor
+from torch.distributions import Categorical, Distribution
+
+from benchmarl.ops import gaussian
+from benchmarl.ops.discrete import mask_scores
+
+
+class Gaussian(Distribution):
+    """Diagonal. `loc` and `scale` are ``[..., agents, A]``; densities are ``[..., agents]``."""
+
+    arg_constraints = {}
+    has_rsample = True
+
+    def __init__(self, loc: Tensor, scale: Tensor) -> None:
+        super().__init__(loc.shape[:-1], loc.shape[-1:], validate_args=False)
+        self.loc, self.scale = loc, scale
+
+    @property
+    def deterministic_sample(self) -> Tensor:
+        return self._to_action(self.loc)
+
+    @property
+    def mode(self) -> Tensor:
+        return self.deterministic_sample
+
+    @property
+    def mean(self) -> Tensor:
+        return self.deterministic_sample
+
+    def rsample(self, sample_shape: torch.Size | tuple[int, ...] | list[int] = ()) -> Tensor:
+        return self._to_action(self._draw_preimage(sample_shape))
+
+    def draw(self) -> tuple[Tensor, Tensor]:
+        """A reparameterised action and its density, exact even where tanh saturates."""
+        preimage = self._draw_preimage(())
+        return self._to_action(preimage), self._log_prob_at(preimage)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self._log_prob_at(value)
+
+    def entropy(self) -> Tensor:
+        return gaussian.gaussian_entropy(self.scale)
+
+    def _draw_preimage(self, sample_shape: torch.Size | tuple[int, ...] | list[int]) -> Tensor:
+        noise = self.loc.new_empty((*sample_shape, *self.loc.shape)).normal_()
+        return torch.addcmul(self.loc, noise, self.scale)
+
+    def _to_action(self, preimage: Tensor) -> Tensor:
+        return preimage
+
+    def _log_prob_at(self, preimage: Tensor) -> Tensor:
+        return gaussian.gaussian_log_prob(preimage, self.loc, self.scale)
+
+
+class SquashedGaussian(Gaussian):
+    """A Gaussian pushed through tanh into ``[low, high]``."""
+
+    def __init__(self, loc: Tensor, scale: Tensor, low: Tensor, high: Tensor) -> None:
+        super().__init__(loc, scale)
+        self.low, self.high = low.to(loc.device), high.to(loc.device)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self._log_prob_at(gaussian.unsquash(value, self.low, self.high))
+
+    def entropy(self) -> Tensor:
+        """A one-sample estimate, as there is no closed form."""
+        return -self._log_prob_at(self._draw_preimage(()))
+
+    def _to_action(self, preimage: Tensor) -> Tensor:
+        return gaussian.squash(preimage, self.low, self.high)
+
+    def _log_prob_at(self, preimage: Tensor) -> Tensor:
+        bounds = {"low": self.low, "high": self.high}
+        return gaussian.squashed_log_prob(preimage, self.loc, self.scale, **bounds)
+
+
+class MaskedCategorical(Categorical):
+    """`logits` and `mask` are ``[..., agents, K]``. An illegal action has probability 0."""
+
+    def __init__(self, logits: Tensor, mask: Tensor | None = None) -> None:
+        super().__init__(logits=mask_scores(logits, mask), validate_args=False)
+
+    @property
+    def deterministic_sample(self) -> Tensor:
+        return self.logits.argmax(-1)
+
+
+def draw(policy: Distribution) -> tuple[Tensor, Tensor]:
+    """A reparameterised action and its log-density, from our distributions or any other."""
+    if isinstance(policy, Gaussian):
+        return policy.draw()
+    action = policy.rsample()
+    return action, policy.log_prob(action)
+
+
+def entropy_of(policy: Distribution) -> Tensor:
+    """Exact where there is a closed form, else a one-sample estimate."""
+    try:
+        return policy.entropy()
+    except NotImplementedError:
+        return -draw(policy)[1]

@@ -1,0 +1,69 @@
+"""Noise on a policy's actions while it collects, fading with the frames."""
+
+from abc import abstractmethod
+
+import torch
+from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor
+from torchrl.envs import ExplorationType, exploration_type
+
+from benchmarl.algorithms.parts.context import Context
+from benchmarl.algorithms.parts.heads import IntoBounds
+from benchmarl.environments.specs import GroupSpec
+
+
+class Exploration(TensorDictModuleBase):
+    progress: Tensor
+
+    def __init__(self, context: Context, group: GroupSpec) -> None:
+        super().__init__()
+        config = context.config
+        self.group = group
+        self.start, self.end = config.exploration_eps_init, config.exploration_eps_end
+        self.horizon = config.get_exploration_anneal_frames(context.on_policy)
+        # Kept as a share of the horizon, so that extending a run does not bring the noise back.
+        progress = torch.tensor(float(self.horizon == 0), device=context.device)
+        self.register_buffer("progress", progress)
+        self.out_keys = [(group.name, "action")]
+        self.in_keys = [*self.out_keys, *group.action_mask_keys]
+
+    @property
+    def eps(self) -> Tensor:
+        return self.start + (self.end - self.start) * self.progress
+
+    def step(self, frames: int = 1) -> None:
+        self.progress.add_(frames / max(self.horizon, 1)).clamp_(max=1.0)
+
+    def forward(self, data: TensorDictBase) -> TensorDictBase:
+        if exploration_type() in (ExplorationType.RANDOM, None):
+            data.set(self.out_keys[0], self._perturb(data.get(self.out_keys[0]), data))
+        return data
+
+    @abstractmethod
+    def _perturb(self, action: Tensor, data: TensorDictBase) -> Tensor: ...
+
+
+class EpsilonGreedy(Exploration):
+    """Each agent, on its own, takes a random legal action with probability `eps`."""
+
+    def _perturb(self, action: Tensor, data: TensorDictBase) -> Tensor:
+        agents = (*data.batch_size, self.group.n_agents)
+        one_hot_dims = (1,) * (action.ndim - len(agents))
+        explores = torch.rand(*agents, *one_hot_dims, device=action.device) < self.eps
+        return torch.where(explores, self.group.random_action(data).to(action.device), action)
+
+
+class GaussianNoise(Exploration):
+    """Adds noise of standard deviation `sigma`, then clips to the action's limits."""
+
+    def __init__(self, context: Context, group: GroupSpec) -> None:
+        super().__init__(context, group)
+        self.clip = IntoBounds(group, squashed=False)
+
+    @property
+    def sigma(self) -> Tensor:
+        return self.eps
+
+    def _perturb(self, action: Tensor, data: TensorDictBase) -> Tensor:
+        return self.clip(action + self.sigma * torch.randn_like(action))

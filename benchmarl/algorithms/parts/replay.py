@@ -1,0 +1,117 @@
+"""A group's replay buffer."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+from torchrl.data import (
+    LazyMemmapStorage,
+    LazyTensorStorage,
+    RandomSampler,
+    RoundRobinWriter,
+    SamplerWithoutReplacement,
+    TensorDictReplayBuffer,
+)
+from torchrl.envs import Compose, Transform
+
+from benchmarl._core.randomness import derive_seed
+from benchmarl.algorithms.parts.context import Context
+from benchmarl.algorithms.parts.prioritised import ProportionalSampler
+
+# TorchRL announces each storage on the terminal, through the progress bar.
+logging.getLogger("torchrl").addFilter(lambda line: "Initialized Lazy" not in line.getMessage())
+
+
+class GroupBuffer(TensorDictReplayBuffer):
+    """Adds working priorities, and a state that holds only the filled rows without copying them."""
+
+    @property
+    def capacity(self) -> int:
+        return self.storage.max_size
+
+    def extend(self, tensordicts: TensorDictBase, **kwargs: Any) -> Tensor:
+        if len(tensordicts) > self.capacity:  # else two rows would race for one slot
+            tensordicts = tensordicts[-self.capacity :]
+        return super().extend(tensordicts, **kwargs)
+
+    def update_tensordict_priority(self, data: TensorDictBase) -> None:
+        if not isinstance(self.sampler, ProportionalSampler):
+            return super().update_tensordict_priority(data)
+        error = data.get(self.priority_key, data.get("td_error", None))  # a team has one error
+        if error is None:
+            warnings.warn(
+                f"The loss wrote no {self.priority_key}, so replay stays uniform.", stacklevel=2
+            )
+            return None
+        index = data.get("index")
+        return self.update_priority(index.reshape(len(index), -1)[:, 0], error)
+
+    def state_dict(self) -> dict[str, Any]:
+        rows = self.storage[:].to_dict() if len(self) else {}
+        return {
+            "rows": _without_spare_capacity(rows),
+            "length": len(self),
+            "capacity": self.capacity,
+            "cursor": self.writer.state_dict()["_cursor"],
+            "sampler": self.sampler.state_dict(),
+            "generator": (self._rng.device.type, self._rng.get_state()),
+            "transforms": self.transform.state_dict(),
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        length, resized = state_dict["length"], state_dict["capacity"] != self.capacity
+        self.empty()
+        if length == 0 or (resized and isinstance(self.sampler, SamplerWithoutReplacement)):
+            return  # the next on-policy batch replaces every row anyway
+        self.storage.set(slice(0, length), TensorDict(state_dict["rows"], [length]))
+        cursor = length % self.capacity if resized else state_dict["cursor"]
+        self.writer.load_state_dict({"_cursor": cursor})
+        self.sampler.load_state_dict(state_dict["sampler"])
+        self.transform.load_state_dict(state_dict["transforms"])
+        device_type, generator_state = state_dict["generator"]
+        if device_type == self._rng.device.type:
+            self._rng.set_state(generator_state.clone().cpu())
+
+
+def _without_spare_capacity(rows: Any) -> Any:
+    """`torch.save` writes a view's whole storage. DLPack gives the same memory a tight one."""
+    if isinstance(rows, dict):
+        return {key: _without_spare_capacity(value) for key, value in rows.items()}
+    return torch.from_dlpack(rows.as_subclass(Tensor)) if isinstance(rows, Tensor) else rows
+
+
+def make_buffer(
+    context: Context, group: str, transforms: Sequence[Transform], disk_folder: Path
+) -> GroupBuffer:
+    config, on_policy = context.config, context.on_policy
+    on_disk = not on_policy and config.buffer_device == "disk"
+    if on_policy:
+        capacity, device = config._frames_per_iteration(on_policy), context.device
+    else:
+        capacity = config.replay_buffer_memory_size(on_policy)
+        device = torch.device("cpu" if on_disk else config.buffer_device)
+    if on_policy:
+        sampler = SamplerWithoutReplacement()
+    elif config.off_policy_use_prioritized_replay_buffer:
+        exponents = {"alpha": config.off_policy_prb_alpha, "beta": config.off_policy_prb_beta}
+        sampler = ProportionalSampler(capacity, device=device, **exponents)
+    else:
+        sampler = RandomSampler()
+    if on_disk:
+        storage = LazyMemmapStorage(capacity, scratch_dir=disk_folder, existsok=True)
+    else:
+        storage = LazyTensorStorage(capacity, device=device)
+    return GroupBuffer(
+        storage=storage,
+        sampler=sampler,
+        writer=RoundRobinWriter(),  # the default one stores an index with every row
+        batch_size=config.train_minibatch_size(on_policy),
+        priority_key=(group, "td_error"),
+        transform=Compose(*transforms) if transforms else None,
+        generator=torch.Generator(device).manual_seed(derive_seed(context.seed, "sampling", group)),
+    )

@@ -1,0 +1,41 @@
+"""QMIX (Rashid et al. 2018, arXiv 1803.11485)."""
+
+import dataclasses
+
+from tensordict.nn import TensorDictModuleBase
+
+from benchmarl._core.settings import setting
+from benchmarl.algorithms.algorithm_config_registry import register_algorithm
+from benchmarl.algorithms.common import Algorithm
+from benchmarl.algorithms.families.base import distance_setting, target_network_setting
+from benchmarl.algorithms.families.value_based import Mixed, ValueBasedConfig
+from benchmarl.algorithms.parts.mixers import MonotonicMixer
+
+__all__ = ["Qmix", "QmixConfig"]
+
+
+@dataclasses.dataclass
+class QmixConfig(ValueBasedConfig):
+    """QMIX: monotonic value factorisation."""
+
+    mixing_embed_dim: int = setting(
+        32, "Width of the mixer's hidden layer.", at_least=1, fixed=True
+    )
+    delay_value: bool = target_network_setting()
+    loss_function: str = distance_setting()
+
+    @staticmethod
+    def associated_class() -> type[Algorithm]:
+        return Qmix
+
+
+class Qmix(Mixed[QmixConfig]):
+    """The team's value rises with each agent's utility, in a way that depends on the state."""
+
+    _config_class = QmixConfig
+
+    def get_mixer(self, group: str) -> TensorDictModuleBase:
+        return MonotonicMixer(self._context, self._group(group), self._settings.mixing_embed_dim)
+
+
+register_algorithm(QmixConfig)

@@ -1,0 +1,63 @@
+"""The ``benchmarl`` command."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import entry_points
+from pathlib import Path
+
+from benchmarl._core.names import unknown_name
+from benchmarl._core.version import __version__
+from benchmarl.cli import listing, stored_runs, train
+from benchmarl.cli.messages import one_line_messages
+
+__all__ = ["main"]
+
+_COMMANDS = {"resume": stored_runs.resume, "evaluate": stored_runs.evaluate, "list": listing.show}
+_HELP = """\
+Train and compare multi-agent reinforcement learning algorithms.
+
+usage:
+  benchmarl algorithm=NAME task=FAMILY/NAME [key=value ...]   train
+  benchmarl -m algorithm=A,B task=FAMILY/NAME seed=0,1        train every combination
+  benchmarl resume RUN [key=value ...]                        continue a run folder or checkpoint
+  benchmarl evaluate RUN [key=value ...]                      measure a run's policy
+  benchmarl list [algorithms|tasks|models|presets]            show what there is
+
+examples:
+  benchmarl algorithm=mappo task=vmas/balance preset=fast
+  benchmarl algorithm=qmix task=vmas/navigation experiment.lr=1e-3 task.n_agents=4
+  benchmarl algorithm=mappo task=vmas/balance --cfg job       print every setting
+
+Your own configs are found in ./conf; choose a root config with --config-name NAME.
+--hydra-help lists Hydra's flags. Set HYDRA_FULL_ERROR=1 to see an error's traceback."""
+
+
+def main(
+    argv: Sequence[str] | None = None, *, config_folder: str | os.PathLike[str] | None = None
+) -> None:
+    """Run the command line. Call it from your own script after registering your extensions.
+
+    Args:
+        argv: the arguments; by default the process's own.
+        config_folder: a further folder of YAML configs to search, before ``./conf``.
+    """
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    with one_line_messages():
+        if arguments in ([], ["--help"], ["-h"], ["help"]):
+            print(_HELP)
+            return
+        if arguments == ["--version"]:
+            print(f"benchmarl {__version__}")
+            return
+        if str(Path.cwd()) not in sys.path:  # last, so that it shadows nothing installed
+            sys.path.append(str(Path.cwd()))
+        for plugin in entry_points(group="benchmarl.plugins"):
+            plugin.load()
+        first = arguments[0]
+        if first in _COMMANDS:
+            _COMMANDS[first](arguments[1:])
+        elif first.isidentifier():
+            raise unknown_name("command", first, _COMMANDS)
+        else:
+            train.train(arguments, None if config_folder is None else Path(config_folder))

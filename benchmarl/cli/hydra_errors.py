@@ -1,0 +1,93 @@
+"""Hydra's composition errors, as one line that names the nearest real thing."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
+
+from benchmarl._core.names import suggestion, unknown_name
+from benchmarl.algorithms import algorithm_config_registry
+from benchmarl.environments import task_config_registry
+from benchmarl.errors import BenchmarlError, UsageError
+from benchmarl.models import model_config_registry
+from benchmarl.presets import preset_names
+
+_GROUPS = ("algorithm", "task", "model", "preset", "experiment", "seed", "critic_model")
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except HydraException as error:
+        raise _explain(error) from error
+
+
+def _explain(error: HydraException) -> BenchmarlError:
+    text = str(error)
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, BenchmarlError):
+            return cause
+        if isinstance(cause, OmegaConfBaseException) and (unknown := _unknown_key(cause)):
+            return unknown
+        cause = cause.__cause__ or cause.__context__
+    if isinstance(error, MissingConfigException):
+        return _missing_config(error)
+    if isinstance(error, OverrideParseException):
+        return UsageError(
+            f"Cannot read the argument {error.override!r}. Write key=value with no spaces around "
+            "'=', and quote unusual text twice, as in 'key=\"text (1)\"'."
+        )
+    if missing := re.match(r"You must specify '([^']+)'", text):
+        return UsageError(f"Choose {missing[1]}=NAME. 'benchmarl list' shows the names.")
+    if ambiguous := re.match(r"Ambiguous value for argument '([^']+)'", text):
+        return UsageError(
+            f"{ambiguous[1]} holds a comma. Add -m to sweep over the values, put a list in "
+            "[brackets], or write the number without commas."
+        )
+    return UsageError(" ".join(text.split("\n\n")[0].split()))
+
+
+def _unknown_key(error: OmegaConfBaseException) -> UsageError | None:
+    parent = error.parent_node
+    if not (isinstance(error, KeyError | AttributeError) and isinstance(parent, DictConfig)):
+        return None
+    key, section = str(error.key), str(error.full_key).rpartition(".")[0]
+    known = [str(name) for name in parent]
+    if section:
+        hint = suggestion(key, known) if known else f"Add a new key as +{section}.{key}=VALUE."
+        return UsageError(f"{section} has no setting '{key}'. {hint}")
+    # A setting typed without its section, or a misspelt group.
+    nested = {
+        str(name): f"{group}.{name!s}"
+        for group, node in parent.items_ex(resolve=False)
+        if isinstance(node, DictConfig) and group != "hydra"
+        for name in node
+    }
+    hint = f"Did you mean '{nested[key]}'?" if key in nested else suggestion(key, _GROUPS)
+    return UsageError(f"There is no setting '{key}'. {hint}")
+
+
+def _missing_config(error: MissingConfigException) -> UsageError:
+    path = error.missing_cfg_file or ""
+    group, _, name = path.partition("/")
+    if "primary config" in str(error) or not name:
+        return UsageError(
+            f"Cannot find the config {path!r}. Put it in ./conf, or add --config-dir."
+        )
+    known = {
+        "algorithm": list(algorithm_config_registry),
+        "task": list(task_config_registry),
+        "model": ["sequence", *(f"layers/{model}" for model in model_config_registry)],
+        "preset": preset_names(),
+    }
+    own = [one for one in error.options or () if group != "task" and not one.endswith("_config")]
+    choices = list(dict.fromkeys([*known.get(group, ()), *own]))
+    by_last_part = [choice for choice in choices if choice.rpartition("/")[2] == name.lower()]
+    if by_last_part:
+        return UsageError(f"Unknown {group} {name!r}. Did you mean '{by_last_part[0]}'?")
+    return unknown_name(group, name, choices)

@@ -1,0 +1,55 @@
+"""Where Hydra looks for configs, and how it reads users' files."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from hydra._internal.core_plugins import file_config_source
+from hydra._internal.sources_registry import SourcesRegistry
+from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.plugins import Plugins
+from hydra.plugins.config_source import ConfigResult
+from hydra.plugins.search_path_plugin import SearchPathPlugin
+from omegaconf import OmegaConf
+
+from benchmarl._core.yaml_files import read_yaml
+
+PACKAGED = "pkg://benchmarl.conf"
+_HEADER_BYTES = 512
+
+_folders: list[str] = []
+
+
+class _UserFolders(SearchPathPlugin):
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        listed = {entry.path for entry in search_path.get_path()}
+        for folder in _folders:
+            if folder not in listed:
+                search_path.append("benchmarl", folder)
+
+
+class FileConfigSource(file_config_source.FileConfigSource):
+    """Reads files as ``get_from_yaml`` does. Hydra accepts a replacement only under this name."""
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        path = Path(self.path) / self._normalize_file_name(config_path)
+        if not path.exists():
+            return super().load_config(config_path)
+        config = OmegaConf.create(read_yaml(path))
+        header = path.read_bytes()[:_HEADER_BYTES].decode("utf-8-sig", errors="ignore")
+        where = f"{self.scheme()}://{self.path}"
+        return ConfigResult(self.provider, where, config, self._get_header_dict(header))
+
+
+@contextmanager
+def searching(folders: Sequence[Path]) -> Iterator[None]:
+    """Add `folders` and the packaged tree to the search path of any root config."""
+    Plugins.instance().register(_UserFolders)
+    sources = SourcesRegistry.instance().types
+    usual, sources["file"] = sources["file"], FileConfigSource
+    _folders[:] = dict.fromkeys([*(f"file://{one.resolve()}" for one in folders), PACKAGED])
+    try:
+        yield
+    finally:
+        sources["file"] = usual
+        _folders.clear()

@@ -1,0 +1,54 @@
+"""``benchmarl list``."""
+
+import textwrap
+from collections import defaultdict
+from collections.abc import Sequence
+
+from benchmarl._core.names import unknown_name
+from benchmarl.algorithms import algorithm_config_registry
+from benchmarl.cli.tables import table
+from benchmarl.environments import task_config_registry
+from benchmarl.models import model_config_registry
+from benchmarl.presets import preset_names
+
+
+def show(arguments: Sequence[str]) -> None:
+    sections = {"algorithms": _algorithms, "tasks": _tasks, "models": _models, "presets": _presets}
+    if {"-h", "--help"} & set(arguments):
+        print(f"usage: benchmarl list [{'|'.join(sections)}]")
+        return
+    for name in arguments:
+        if name not in sections:
+            raise unknown_name("section", name, sections)
+    parts = [
+        f"{name.capitalize()}\n{textwrap.indent(sections[name](), '  ')}"
+        for name in arguments or sections
+    ]
+    print("\n\n".join(parts))
+
+
+def _algorithms() -> str:
+    rows = [("algorithm=", "learns", "actions", "critic")]
+    for name, config in sorted(algorithm_config_registry.items()):
+        actions = ["continuous"] * config.supports_continuous_actions()
+        actions += ["discrete"] * config.supports_discrete_actions()
+        critic = ["centralised"] * config.has_centralized_critic()
+        critic += ["independent"] * config.has_independent_critic()
+        learns = "on-policy" if config.on_policy() else "off-policy"
+        rows.append((name, learns, ", ".join(actions), ", ".join(critic) or "none"))
+    return table(rows)
+
+
+def _tasks() -> str:
+    families = defaultdict(list)
+    for name in task_config_registry:
+        families[name.partition("/")[0]].append(name)
+    return "\n".join(textwrap.fill("  ".join(names), 96) for names in families.values())
+
+
+def _models() -> str:
+    return "  ".join([*(f"layers/{name}" for name in model_config_registry), "sequence"])
+
+
+def _presets() -> str:
+    return "  ".join(preset_names())

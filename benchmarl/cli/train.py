@@ -1,0 +1,80 @@
+"""Training through Hydra."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from benchmarl.cli.hydra_errors import explained
+from benchmarl.cli.hydra_sources import PACKAGED, searching
+from benchmarl.cli.messages import TRACEBACK_SWITCH, one_line_messages, report
+from benchmarl.errors import BenchmarlError
+from benchmarl.hydra_config import load_experiment_from_hydra
+
+
+class _JobRefused(BaseException):
+    """Carries an error past Hydra, which would print a line of its own above it."""
+
+
+def hydra_experiment(cfg: DictConfig | None = None) -> Any:
+    """Train the run that the command line describes, or the one in `cfg`."""
+    if cfg is not None:
+        return _run(cfg)
+    with one_line_messages():
+        return train(sys.argv[1:], None)
+
+
+def train(arguments: Sequence[str], config_folder: Path | None) -> None:
+    folders = [folder for folder in (config_folder, Path("conf")) if folder and folder.is_dir()]
+    with searching(folders), _hydra_sees(_with_absolute_config_path(arguments)), explained():
+        try:
+            hydra.main(config_path=PACKAGED, config_name="config", version_base=None)(_job)()
+        except _JobRefused as refusal:
+            raise refusal.args[0] from None
+
+
+def _job(cfg: DictConfig) -> Any:
+    try:
+        return _run(cfg)
+    except BenchmarlError as error:
+        if HydraConfig.get().mode != RunMode.MULTIRUN:
+            raise _JobRefused(error) from None
+        report(error)  # now, since the sweep goes on and Hydra raises only when it ends
+        raise
+
+
+def _run(cfg: DictConfig) -> None:
+    load_experiment_from_hydra(cfg, HydraConfig.get().runtime.choices.get("task")).run()
+
+
+@contextmanager
+def _hydra_sees(arguments: Sequence[str]) -> Iterator[None]:
+    """Hydra reads ``sys.argv``, and hands us its exceptions only in its full-error mode."""
+    argv, switch = sys.argv, os.environ.get(TRACEBACK_SWITCH)
+    sys.argv, os.environ[TRACEBACK_SWITCH] = [argv[0], *arguments], "1"
+    try:
+        yield
+    finally:
+        sys.argv = argv
+        del os.environ[TRACEBACK_SWITCH]
+        if switch is not None:
+            os.environ[TRACEBACK_SWITCH] = switch
+
+
+def _with_absolute_config_path(arguments: Sequence[str]) -> list[str]:
+    """Hydra would look for a relative ``--config-path`` inside this package."""
+    flags, result = ("--config-path", "-cp"), list(arguments)
+    for index, argument in enumerate(arguments):
+        flag, _, value = argument.partition("=")
+        if flag in flags and value and Path(value).is_dir():
+            result[index] = f"{flag}={Path(value).absolute()}"
+        elif index and arguments[index - 1] in flags and Path(argument).is_dir():
+            result[index] = str(Path(argument).absolute())
+    return result

@@ -1,0 +1,9 @@
+# Written by scripts/generate_conf.py. To change a default, change its dataclass.
+defaults:
+  - iql_config
+  - _self_
+
+# Bootstrap from target copies of the value networks. (true or false)
+delay_value: true
+# The distance between values and their targets. (one of l1, l2, smooth_l1)
+loss_function: l2

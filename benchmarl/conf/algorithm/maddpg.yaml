@@ -1,0 +1,13 @@
+# Written by scripts/generate_conf.py. To change a default, change its dataclass.
+defaults:
+  - maddpg_config
+  - _self_
+
+# One critic for the group instead of one per agent. (true or false)
+share_param_critic: true
+# The distance between values and their targets. (one of l1, l2, smooth_l1)
+loss_function: l2
+# Bootstrap from target copies of the value networks. (true or false)
+delay_value: true
+# Squash actions into their bounds with tanh, instead of clipping. (true or false)
+use_tanh_mapping: true

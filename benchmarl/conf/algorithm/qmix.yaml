@@ -1,0 +1,11 @@
+# Written by scripts/generate_conf.py. To change a default, change its dataclass.
+defaults:
+  - qmix_config
+  - _self_
+
+# Width of the mixer's hidden layer. (a whole number, at least 1)
+mixing_embed_dim: 32
+# Bootstrap from target copies of the value networks. (true or false)
+delay_value: true
+# The distance between values and their targets. (one of l1, l2, smooth_l1)
+loss_function: l2

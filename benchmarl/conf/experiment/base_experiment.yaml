@@ -1,0 +1,112 @@
+# Written by scripts/generate_conf.py. To change a default, change its dataclass.
+defaults:
+  - experiment_config
+  - _self_
+
+# Where environments step. (text)
+sampling_device: cpu
+# Where networks and losses live. (text)
+train_device: cpu
+# Where off-policy buffers live; disk means memory-mapped files in the run folder. (text)
+buffer_device: cpu
+# One policy network per group instead of one per agent. (true or false)
+share_policy_params: true
+# Which kind of action to use when both are possible. (true or false)
+prefer_continuous_actions: true
+# Keep the autograd graph while collecting. (true or false)
+collect_with_grad: false
+# One process per copy of a non-vectorised environment. (true or false)
+parallel_collection: false
+# The discount. (a number from 0 to 1)
+gamma: 0.99
+# Step size of every optimizer. (a number, at least 0)
+lr: 5.0e-05
+# Adam's epsilon. (a number, at least 0)
+adam_eps: 1.0e-06
+# Further arguments of Adam. (a mapping)
+adam_extra_kwargs: {}
+# True limits the gradient's norm; false, each element. (true or false)
+clip_grad_norm: true
+# That limit; null turns clipping off. (a number, above 0, or null)
+clip_grad_val: 5.0
+# Polyak averaging instead of periodic copies. (true or false)
+soft_target_update: true
+# The trained network's share in it. (a number, above 0 and at most 1)
+polyak_tau: 0.005
+# Updates between periodic copies. (a whole number, at least 1)
+hard_target_update_frequency: 5
+# The starting epsilon, or the noise's standard deviation for DDPG. (a number, at least 0)
+exploration_eps_init: 0.8
+# Its final value. (a number, at least 0)
+exploration_eps_end: 0.01
+# Length of the linear decay; null is a third of the budget. (a whole number, at least 0, or null)
+exploration_anneal_frames: null
+# The budget in iterations. (a whole number, at least 1, or null)
+max_n_iters: null
+# The budget in frames. (a whole number, at least 1, or null)
+max_n_frames: 3000000
+# Frames per on-policy iteration. (a whole number, at least 1)
+on_policy_collected_frames_per_batch: 6000
+# Environment copies that share those frames. (a whole number, at least 1)
+on_policy_n_envs_per_worker: 10
+# Epochs over each batch. (a whole number, at least 1)
+on_policy_n_minibatch_iters: 45
+# Frames per on-policy update. (a whole number, at least 1)
+on_policy_minibatch_size: 400
+# Frames per off-policy iteration. (a whole number, at least 1)
+off_policy_collected_frames_per_batch: 6000
+# Environment copies that share those frames. (a whole number, at least 1)
+off_policy_n_envs_per_worker: 10
+# Updates per iteration. (a whole number, at least 1)
+off_policy_n_optimizer_steps: 1000
+# Frames per off-policy update. (a whole number, at least 1)
+off_policy_train_batch_size: 128
+# Frames that each group's buffer holds. (a whole number, at least 1)
+off_policy_memory_size: 1000000
+# Leading frames that are played with random actions. (a whole number, at least 0)
+off_policy_init_random_frames: 0
+# Replay transitions with large errors more often. (true or false)
+off_policy_use_prioritized_replay_buffer: false
+# The priority exponent. (a number, at least 0)
+off_policy_prb_alpha: 0.6
+# The importance-weight exponent. (a number from 0 to 1)
+off_policy_prb_beta: 0.4
+# Evaluate while training, and the best policy at the end. (true or false)
+evaluation: true
+# Record a video of each evaluation's first episode. (true or false)
+render: true
+# Frames between evaluations. (a whole number, at least 1)
+evaluation_interval: 120000
+# Episodes per evaluation. (a whole number, at least 1)
+evaluation_episodes: 10
+# Evaluate without sampling or noise. (true or false)
+evaluation_deterministic_actions: true
+# Evaluate on the same episodes every time. (true or false)
+evaluation_static: false
+# Where metrics go. (a list, each item one of csv, wandb, tensorboard, mlflow)
+loggers: [csv]
+# The wandb project. (text)
+project_name: benchmarl
+# Further arguments of the wandb logger. (a mapping)
+wandb_extra_kwargs: {}
+# Write the result file. (true or false)
+create_json: true
+# Where the run folder is made; null is Hydra's output folder or the working one. (text, or null)
+save_folder: null
+# A checkpoint or run folder to continue from. (text, or null)
+restore_file: null
+# torch.load's map_location; null is the CPU. (any value)
+restore_map_location: null
+# Frames between checkpoints; 0 is off. (a whole number, at least 0)
+checkpoint_interval: 0
+# Save when the budget is used. (true or false)
+checkpoint_at_end: true
+# The newest checkpoints to keep; null keeps all. (a whole number, at least 1, or null)
+keep_checkpoints_num: 3
+# Save no replay buffers. An off-policy run then cannot resume exactly. (true or false)
+exclude_buffer_from_checkpoint: false
+# Also save after this many minutes without a checkpoint; 0 is off. (a number, at least 0)
+checkpoint_minutes: 15.0
+# Move off_policy_prb_beta linearly to this over the budget; null keeps it constant. (a number from
+# 0 to 1, or null)
+off_policy_prb_beta_end: null

@@ -1,0 +1,3 @@
+defaults:
+  - toy_two_step_config
+  - _self_

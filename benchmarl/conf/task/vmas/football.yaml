@@ -1,0 +1,41 @@
+defaults:
+  - vmas_football_config
+  - _self_
+
+max_steps: 500
+n_blue_agents: 3
+n_red_agents: 3
+ai_red_agents: true
+physically_different: false
+spawn_in_formation: false
+only_blue_formation: true
+formation_agents_per_column: 2
+randomise_formation_indices: false
+formation_noise: 0.2
+n_traj_points: 0
+ai_strength: 1.0
+ai_decision_strength: 1.0
+ai_precision_strength: 1.0
+agent_size: 0.025
+goal_size: 0.35
+goal_depth: 0.1
+pitch_length: 3.0
+pitch_width: 1.5
+ball_mass: 0.25
+ball_size: 0.02
+u_multiplier: 0.1
+enable_shooting: false
+u_rot_multiplier: 0.0003
+u_shoot_multiplier: 0.6
+shooting_radius: 0.08
+shooting_angle: 1.5708
+max_speed: 0.15
+ball_max_speed: 0.3
+dense_reward: true
+pos_shaping_factor_ball_goal: 10.0
+pos_shaping_factor_agent_ball: 0.1
+distance_to_ball_trigger: 0.4
+scoring_reward: 100.0
+observe_teammates: true
+observe_adversaries: true
+dict_obs: false

@@ -1,0 +1,72 @@
+"""One copy of a non-vectorised environment, with episodes that can be played again."""
+
+import contextlib
+import multiprocessing
+import signal
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from torchrl.envs import EnvBase, TransformedEnv, step_mdp
+
+from benchmarl._core.plain import from_plain, to_plain
+from benchmarl._core.randomness import RandomStream, derive_seed
+from benchmarl._core.signals import STOP_SIGNALS
+
+
+def reseed(env: EnvBase, seed: int) -> None:
+    with contextlib.suppress(NotImplementedError):  # some take a seed only when they are built
+        env.set_seed(seed)
+
+
+class ReplayableEnv(TransformedEnv):
+    """Seeds every episode and remembers its actions, which is all it takes to get back to now."""
+
+    def __init__(self, make_env: Callable[[], EnvBase], seed: int, copy_index: int) -> None:
+        stream = RandomStream(seed)
+        with stream:
+            super().__init__(make_env(), auto_unwrap=False)
+        self._stream, self._copy_seed, self._copy_index = stream, seed, copy_index
+        self._episode = -1
+        self._actions: list[TensorDictBase] = []
+        self._seen: TensorDictBase | None = None
+
+    def leave_signals_to(self, parent_pid: int) -> None:
+        """In a worker process, outlive a stop signal so that the parent can save first."""
+        if multiprocessing.current_process().pid != parent_pid:
+            for number in STOP_SIGNALS:
+                signal.signal(number, signal.SIG_IGN)
+
+    def open_episode(self) -> dict[str, Any]:
+        actions = torch.stack(self._actions) if self._actions else None
+        return to_plain({"episode": self._episode, "actions": actions, "seen": self._seen})
+
+    def replay(self, episodes_of_all_copies: list[dict[str, Any]]) -> bool:
+        """Play this copy's open episode again. True if it ends on the same observation."""
+        recorded = from_plain(episodes_of_all_copies[self._copy_index])
+        self._episode = recorded["episode"] - 1
+        step = self.reset()
+        for action in () if recorded["actions"] is None else recorded["actions"].unbind(0):
+            if step["done"].any():
+                return False
+            step = step_mdp(self.step(step.update(action.clone())))
+        return self._seen is not None and bool((self._seen.cpu() == recorded["seen"]).all())
+
+    def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDictBase:
+        self._episode += 1
+        self._actions = []
+        self._stream = RandomStream(derive_seed(self._copy_seed, "globals", self._episode))
+        with self._stream:
+            reseed(self.base_env, derive_seed(self._copy_seed, self._episode))
+            return self._note(super()._reset(tensordict, **kwargs))
+
+    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        self._actions.append(tensordict.select(*self.action_keys).detach().clone())
+        with self._stream:
+            return self._note(super()._step(tensordict))
+
+    def _note(self, outcome: TensorDictBase) -> TensorDictBase:
+        keys = [key for key in self.observation_keys if "info" not in key]
+        self._seen = outcome.select(*keys, strict=False).detach().clone()
+        return outcome

@@ -1,0 +1,176 @@
+"""Saving and restoring a simulator whose whole state lies in Python objects and tensors."""
+
+import collections
+import copy
+import enum
+import functools
+import random
+import types
+import weakref
+from collections.abc import Iterable
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDictBase
+from torchrl.envs import EnvBase
+
+from benchmarl._core.plain import from_plain, to_plain
+
+_DATA = (type(None), bool, int, float, str, bytes, torch.Size)
+_ARRAYS = (torch.Tensor, np.ndarray, np.generic, TensorDictBase)
+_STATELESS = (
+    *(types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType, type),
+    *(enum.Enum, functools.partial, weakref.ref, range, PurePath),
+    *(torch.device, torch.dtype, torch.nn.Parameter, np.dtype),
+)
+_SEQUENCES = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+_MODULE_MACHINERY = (vars(torch.nn.Module()).keys() - {"_buffers", "_modules"}) | {"_cache"}
+
+
+class _Unreachable(Exception):
+    """A value that was made after the simulator was built and is not plain data."""
+
+
+class Snapshots:
+    """Takes snapshots of everything reachable from one simulator.
+
+    Build it right after the simulator. Each object is known by the path that reached it then, which
+    is the same in every simulator built from the same settings. A snapshot holds only data and such
+    paths, so restoring it creates no object and calls no code of the simulator's.
+    """
+
+    def __init__(self, simulator: object) -> None:
+        self._objects: dict[str, Any] = {}
+        self._paths: dict[int, str] = {}
+        self.sees_everything = True  # false if some state is out of Python's reach
+        queue: collections.deque[tuple[str, Any]] = collections.deque([("", simulator)])
+        while queue:
+            path, value = queue.popleft()
+            if _is_data(value) or _is_description(value) or id(value) in self._paths:
+                continue
+            if not isinstance(value, tuple | frozenset | set):
+                self._objects[path], self._paths[id(value)] = value, path
+            queue.extend((f"{path}/{name}", child) for name, child in self._children(value))
+
+    def take(self) -> dict[str, Any]:
+        contents, whole = {}, self.sees_everything
+        for path, value in self._objects.items():
+            if isinstance(value, _STATELESS):
+                continue
+            fields = {}
+            for name, content in _fields(value).items():
+                try:
+                    fields[name] = self._encode(content)
+                except _Unreachable:
+                    whole = False
+            contents[path] = fields
+        # One deep copy of all tensors keeps views and aliases as they are.
+        return {"whole": whole, "objects": copy.deepcopy(contents)}
+
+    def restore(self, snapshot: dict[str, Any]) -> bool:
+        """Put a snapshot back. False, with nothing changed, if it is of another simulator."""
+        try:
+            decoded = [
+                (self._objects[path], {name: self._decode(code) for name, code in fields.items()})
+                for path, fields in copy.deepcopy(snapshot["objects"]).items()
+            ]
+        except KeyError:
+            return False
+        for value, fields in decoded:
+            if not isinstance(value, _STATELESS):
+                _set_fields(value, fields)
+        return True
+
+    def _children(self, value: Any) -> Iterable[tuple[object, Any]]:
+        if isinstance(value, (*_STATELESS, set, frozenset)) or _generator_state(value) is not None:
+            return ()
+        if isinstance(value, list | tuple | collections.deque):
+            return enumerate(value)
+        if isinstance(value, dict):
+            return enumerate([*value.values(), *value])
+        if not hasattr(value, "__dict__"):
+            self.sees_everything = False
+        return _fields(value).items()
+
+    def _encode(self, value: Any) -> tuple[str, Any]:
+        if _is_data(value):
+            return "data", to_plain(value.detach() if isinstance(value, torch.Tensor) else value)
+        if id(value) in self._paths:
+            return "object", self._paths[id(value)]
+        if type(value) is dict:
+            return "dict", [self._encode(pair) for pair in value.items()]
+        if type(value) in _SEQUENCES.values():
+            return type(value).__name__, [self._encode(item) for item in value]
+        if type(value) is collections.deque:
+            return "deque", (self._encode(list(value)), value.maxlen)
+        raise _Unreachable
+
+    def _decode(self, code: tuple[str, Any]) -> Any:
+        kind, content = code
+        if kind == "data":
+            return from_plain(content)
+        if kind == "object":
+            return self._objects[content]
+        if kind == "deque":
+            return collections.deque(self._decode(content[0]), content[1])
+        return {"dict": dict, **_SEQUENCES}[kind](self._decode(item) for item in content)
+
+
+def _is_data(value: Any) -> bool:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in "biufc"
+    return type(value) in _DATA or (
+        isinstance(value, _ARRAYS) and not isinstance(value, _STATELESS)
+    )
+
+
+def _is_description(value: Any) -> bool:
+    """Specs, spaces and TorchRL's helpers describe a simulator; they are not its state."""
+    module = type(value).__module__
+    is_helper = module.startswith(("torchrl.", "tensordict.")) and not isinstance(value, _ARRAYS)
+    return (is_helper and not isinstance(value, EnvBase | torch.nn.Module)) or ".spaces." in module
+
+
+def _generator_state(value: Any) -> Any:
+    if isinstance(value, torch.Generator | np.random.RandomState):
+        return value.get_state()
+    if isinstance(value, np.random.Generator):
+        return value.bit_generator.state
+    return value.getstate() if isinstance(value, random.Random) else None
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    if (state := _generator_state(value)) is not None:
+        return {"state": state}
+    if isinstance(value, dict):
+        return {"items": [pair for pair in value.items() if not _is_description(pair[1])]}
+    if isinstance(value, list | collections.deque):
+        return {} if any(map(_is_description, value)) else {"items": list(value)}
+    skipped = _MODULE_MACHINERY if isinstance(value, torch.nn.Module) else ()
+    return {
+        name: content
+        for name, content in getattr(value, "__dict__", {}).items()
+        if name not in skipped and not _is_description(content)
+    }
+
+
+def _set_fields(value: Any, fields: dict[str, Any]) -> None:
+    if not fields:
+        return
+    if isinstance(value, torch.Generator | np.random.RandomState):
+        value.set_state(fields["state"])
+    elif isinstance(value, np.random.Generator):
+        value.bit_generator.state = fields["state"]
+    elif isinstance(value, random.Random):
+        value.setstate(fields["state"])
+    elif isinstance(value, dict):
+        descriptions = [pair for pair in value.items() if _is_description(pair[1])]
+        value.clear()
+        value.update(descriptions + fields["items"])
+    elif isinstance(value, list | collections.deque):
+        value.clear()
+        value.extend(fields["items"])
+    else:
+        vars(value).update(fields)

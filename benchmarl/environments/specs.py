@@ -1,0 +1,107 @@
+"""A task's specs, read once into one record per group."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from tensordict import NestedKey, TensorDictBase
+from torch import Tensor
+from torchrl.data import Categorical, Composite, OneHot, TensorSpec
+
+from benchmarl.errors import UsageError
+from benchmarl.ops.discrete import uniform_action
+
+
+@dataclass(frozen=True)
+class GroupSpec:
+    """One group of agents. Every spec's first dimension is the agent."""
+
+    name: str
+    agents: tuple[str, ...]
+    observation: Composite
+    action: TensorSpec
+    has_action_mask: bool
+
+    @property
+    def n_agents(self) -> int:
+        return len(self.agents)
+
+    @property
+    def continuous(self) -> bool:
+        return not isinstance(self.action, Categorical | OneHot)
+
+    @property
+    def action_size(self) -> int:
+        """The length of a continuous action, or the number of discrete ones."""
+        return int(self.action.shape[-1] if self.continuous else self.action.space.n)
+
+    @property
+    def observation_keys(self) -> list[NestedKey]:
+        return [as_key(self.name, key) for key in self.observation.keys(True, True)]
+
+    @property
+    def action_mask_keys(self) -> list[NestedKey]:
+        return [(self.name, "action_mask")] if self.has_action_mask else []
+
+    def bounds(self) -> tuple[Tensor, Tensor] | None:
+        """``[agents, A]`` lower and upper limits of a continuous action, if all are finite."""
+        low, high = (getattr(self.action.space, side, None) for side in ("low", "high"))
+        if low is None or high is None or not ((high - low).abs() < 1e30).all():
+            return None
+        shape = self.action.shape
+        return low.expand(shape).clone(), high.expand(shape).clone()
+
+    def action_mask(self, data: TensorDictBase) -> Tensor | None:
+        """``[..., agents, K]``, true where an action is legal."""
+        return data.get((self.name, "action_mask")) if self.has_action_mask else None
+
+    def present(self, data: TensorDictBase) -> Tensor | None:
+        """The validity mask ``[..., agents]``. Without one, every agent counts."""
+        return data.get((self.name, "mask"), None)
+
+    def action_index(self, action: Tensor) -> Tensor:
+        """``[..., agents]`` indices of discrete actions, however the task encodes them."""
+        return action.long().argmax(-1) if isinstance(self.action, OneHot) else action.long()
+
+    def action_from_index(self, index: Tensor) -> Tensor:
+        if isinstance(self.action, OneHot):
+            index = torch.nn.functional.one_hot(index, self.action_size)
+        return index.to(self.action.dtype)
+
+    def random_action(self, data: TensorDictBase) -> Tensor:
+        """A uniformly drawn legal action for each agent in `data`."""
+        mask = self.action_mask(data)
+        if mask is None or self.continuous:
+            return self.action.rand(data.batch_size)
+        return self.action_from_index(uniform_action(mask))
+
+
+def as_key(*parts: NestedKey) -> tuple[str, ...]:
+    """Join keys, nested or not, into one flat tuple."""
+    return tuple(name for part in parts for name in ((part,) if isinstance(part, str) else part))
+
+
+def read_group_specs(
+    group_map: Mapping[str, list[str]],
+    observation_spec: Composite,
+    action_spec: Composite,
+    action_mask_spec: Composite | None,
+    device: torch.device,
+) -> dict[str, GroupSpec]:
+    groups = {}
+    for name, agents in group_map.items():
+        masked = action_mask_spec is not None and name in action_mask_spec.keys()  # noqa: SIM118
+        _require_single_leaf(action_spec, name, "action")
+        if masked:
+            _require_single_leaf(action_mask_spec, name, "action_mask")
+        observation, action = observation_spec[name], action_spec[name, "action"]
+        groups[name] = GroupSpec(
+            name, tuple(agents), observation.clone().to(device), action.clone().to(device), masked
+        )
+    return groups
+
+
+def _require_single_leaf(spec: Composite, group: str, leaf: str) -> None:
+    found = list(spec[group].keys(True, True))
+    if found != [leaf]:
+        raise UsageError(f"Group '{group}' must have the one {leaf} entry '{leaf}', not {found}.")

@@ -1,0 +1,55 @@
+"""The toy tasks."""
+
+import functools
+from collections.abc import Callable
+
+from torchrl.envs import EnvBase
+
+from benchmarl.environments.common import Task, TaskClass
+from benchmarl.environments.registry import register_task
+from benchmarl.environments.spec_task import SpecTask
+from benchmarl.environments.toy.base import ToyEnv
+from benchmarl.environments.toy.identity import IdentityEnv
+from benchmarl.environments.toy.two_step import TwoStepEnv
+from benchmarl.utils import DEVICE_TYPING
+
+__all__ = ["ToyClass", "ToyTask"]
+
+_GAMES: dict[str, type[ToyEnv]] = {"IDENTITY": IdentityEnv, "TWO_STEP": TwoStepEnv}
+
+
+class ToyClass(SpecTask):
+    """A small game with a known answer. Vectorised, in plain torch."""
+
+    def get_env_fun(
+        self, num_envs: int, continuous_actions: bool, seed: int | None, device: DEVICE_TYPING
+    ) -> Callable[[], EnvBase]:
+        common = {"num_envs": num_envs, "seed": seed, "device": device}
+        settings = {"continuous_actions": continuous_actions, **common, **self.config}
+        return functools.partial(_GAMES[self.name], **settings)
+
+    def supports_continuous_actions(self) -> bool:
+        return _GAMES[self.name].has_continuous_actions
+
+    def supports_discrete_actions(self) -> bool:
+        return True
+
+    def max_steps(self, env: EnvBase) -> int:
+        return env.max_steps
+
+    def has_render(self, env: EnvBase) -> bool:
+        return False
+
+    @staticmethod
+    def env_name() -> str:
+        return "toy"
+
+
+@register_task
+class ToyTask(Task):
+    IDENTITY = None
+    TWO_STEP = None
+
+    @staticmethod
+    def associated_class() -> type[TaskClass]:
+        return ToyClass

@@ -1,0 +1,1 @@
+"""VMAS, the vectorised 2D physics simulator (Bettini et al. 2022)."""

@@ -1,0 +1,59 @@
+"""TorchRL's VMAS environment, with a step that builds one tensordict instead of one per agent."""
+
+import contextlib
+import io
+from typing import Any
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torchrl.envs import VmasEnv
+
+from benchmarl.errors import UsageError
+
+
+class StackedVmasEnv(VmasEnv):
+    """Gives the same data as `VmasEnv`."""
+
+    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        if self.het_specs:
+            return super()._step(tensordict)
+        slots = self.agent_names_to_indices_map
+        actions = [None] * len(slots)
+        for group, agents in self.group_map.items():
+            for agent, action in zip(agents, tensordict[group, "action"].unbind(1), strict=True):
+                actions[slots[agent]] = action
+        observations, rewards, done, infos = self._env.step(actions)
+
+        done = done.reshape(-1, 1)
+        result = {"done": done, "terminated": done.clone()}
+        for group, agents in self.group_map.items():
+            members = [slots[agent] for agent in agents]
+            shape = (len(done), len(members))
+            data = {
+                "observation": _stack([observations[member] for member in members], shape),
+                "reward": _stack([rewards[member] for member in members], shape),
+            }
+            if infos[members[0]]:
+                data["info"] = _stack([infos[member] for member in members], shape, torch.float32)
+            result[group] = TensorDict(data, shape, device=self.device)
+        return TensorDict(result, self.batch_size, device=self.device)
+
+
+def _stack(per_agent: list[Any], shape: tuple[int, int], dtype: torch.dtype | None = None) -> Any:
+    """One ``[envs, ...]`` tensor, or dict of them, per agent to ``[envs, agents, ...]``."""
+    if isinstance(per_agent[0], dict):
+        return {key: _stack([one[key] for one in per_agent], shape, dtype) for key in per_agent[0]}
+    stacked = torch.stack(per_agent, dim=1).to(dtype=dtype)
+    return stacked.unsqueeze(-1) if stacked.ndim == len(shape) else stacked
+
+
+def make_vmas_env(scenario: str, settings: dict[str, Any], **options: Any) -> StackedVmasEnv:
+    with contextlib.redirect_stderr(io.StringIO()):  # its Gym import prints an end-of-life notice
+        import vmas  # noqa: F401
+    try:
+        return StackedVmasEnv(
+            scenario=scenario, categorical_actions=True, clamp_actions=True, **options, **settings
+        )
+    except AssertionError as error:  # how scenarios refuse their settings
+        reason = " ".join(str(error).split()) or "one of them is out of its range"
+        raise UsageError(f"vmas/{scenario} refuses its settings {settings}: {reason}") from error

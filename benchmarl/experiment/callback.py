@@ -1,0 +1,50 @@
+"""Hooks into a run."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensordict import TensorDictBase
+
+__all__ = ["Callback", "CallbackNotifier"]
+
+
+class Callback:
+    """Override the hooks you need. `experiment` is set before any of them fires."""
+
+    def __init__(self) -> None:
+        self.experiment: Any = None
+
+    def on_setup(self) -> None:
+        """Every part is built, and no checkpoint is loaded yet."""
+
+    def on_batch_collected(self, batch: TensorDictBase) -> None:
+        """`batch` is ``[envs, T]`` with all groups. Changes to it reach training."""
+
+    def on_train_step(self, batch: TensorDictBase, group: str) -> TensorDictBase | None:
+        """After each update, with its minibatch. What you return is logged, not optimised."""
+
+    def on_train_end(self, training_td: TensorDictBase, group: str) -> None:
+        """After a group's updates, with one row of logged values per update."""
+
+    def on_evaluation_end(self, rollouts: list[TensorDictBase]) -> None:
+        """With one ``[T]`` tensordict per episode."""
+
+    def on_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Add your own entries to what is about to be saved."""
+
+    def on_load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Read them back."""
+
+
+class CallbackNotifier:
+    """Fires each hook on the callbacks, in their order."""
+
+    def __init__(self, experiment: Any, callbacks: Sequence[Callback]) -> None:
+        self.callbacks = callbacks
+        for callback in callbacks:
+            callback.experiment = experiment
+
+    def _notify(self, hook: str, *arguments: Any) -> list[Any]:
+        """What the callbacks returned, without the Nones."""
+        answers = [getattr(callback, hook)(*arguments) for callback in self.callbacks]
+        return [answer for answer in answers if answer is not None]

@@ -1,0 +1,157 @@
+"""Refusing, before any long work, a run that cannot succeed."""
+
+import math
+import shutil
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+from torchrl.data import Composite, TensorSpec
+
+from benchmarl._core.names import require_extra
+from benchmarl._core.values import Allowed, checked
+from benchmarl.algorithms import AlgorithmConfig, algorithm_config_registry
+from benchmarl.algorithms.parts.context import Context
+from benchmarl.environments import TaskClass
+from benchmarl.environments.registry import defaults_of, full_name
+from benchmarl.environments.task_settings import check_task_settings
+from benchmarl.errors import UsageError
+from benchmarl.experiment.config import DEVICE_KEYS, ExperimentConfig
+from benchmarl.models import ModelConfig
+
+_CONTAINER_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def check_settings(
+    task: TaskClass,
+    algorithm: AlgorithmConfig,
+    model: ModelConfig,
+    critic_model: ModelConfig,
+    config: ExperimentConfig,
+) -> None:
+    """The one validation path, whether values came from YAML, the command line or Python."""
+    arguments: dict[str, tuple[Any, type]] = {
+        "task": (task, TaskClass),
+        "algorithm_config": (algorithm, AlgorithmConfig),
+        "model_config": (model, ModelConfig),
+        "critic_model_config": (critic_model, ModelConfig),
+        "config": (config, ExperimentConfig),
+    }
+    for name, (value, kind) in arguments.items():
+        if not isinstance(value, kind):
+            raise UsageError(f"{name} must be an instance of {kind.__name__}, not {value!r:.80}.")
+    config.validate(algorithm.on_policy())
+    algorithm._check("algorithm")
+    model._check("model")
+    critic_model._check("critic_model")
+    check_task_settings(defaults_of(task), task.config)
+    for key in DEVICE_KEYS:
+        _check_device(key, getattr(config, key))
+    _check_adam_arguments(config.adam_extra_kwargs)
+
+
+def checked_seed(seed: Any) -> int:
+    return checked("seed", seed, int, Allowed(at_least=0, at_most=2**63))
+
+
+def check_loggers_installed(config: ExperimentConfig) -> None:
+    for name in set(config.loggers) - {"csv"}:
+        require_extra(name, name, f"The {name} logger")
+
+
+def uses_continuous_actions(
+    task: TaskClass, algorithm: AlgorithmConfig, config: ExperimentConfig
+) -> bool:
+    continuous, discrete = _modes_in_common(task, algorithm)
+    if not (continuous or discrete):
+        offered = "continuous" if task.supports_continuous_actions() else "discrete"
+        able = [
+            name
+            for name, other in algorithm_config_registry.items()
+            if any(_modes_in_common(task, other))
+        ]
+        raise UsageError(
+            f"{algorithm.associated_class().__name__.lower()} cannot act in {full_name(task)}, "
+            f"which has only {offered} actions. These can: {', '.join(sorted(able))}."
+        )
+    return continuous and (config.prefer_continuous_actions or not discrete)
+
+
+def check_buffers_fit(context: Context, folder: Path) -> None:
+    """Buffers take their memory as they fill, so one that is too large would fail hours in."""
+    config = context.config
+    if context.on_policy:
+        frames, key = config._frames_per_iteration(True), "on_policy_collected_frames_per_batch"
+    else:
+        frames, key = config.off_policy_memory_size, "off_policy_memory_size"
+    device = config.train_device if context.on_policy else config.buffer_device
+    needed = frames * sum(
+        2 * (_bytes(group.observation) + _bytes(context.state_spec))
+        + _bytes(group.action)
+        + 6 * group.n_agents  # a reward and two flags each
+        for group in context.groups.values()
+    )
+    room = _room_on(device, folder)
+    if needed > room:
+        to_disk = not context.on_policy and device != "disk"
+        raise UsageError(
+            f"experiment.{key} is {frames}, which needs about {needed:,} bytes "
+            f"({needed / 1e9:,.1f} GB), but {device} has room for {room / 1e9:,.1f} GB. "
+            f"Lower it{', or set experiment.buffer_device=disk' if to_disk else ''}."
+        )
+
+
+def _modes_in_common(task: TaskClass, algorithm: Any) -> tuple[bool, bool]:
+    return (
+        task.supports_continuous_actions() and algorithm.supports_continuous_actions(),
+        task.supports_discrete_actions() and algorithm.supports_discrete_actions(),
+    )
+
+
+def _check_device(key: str, name: str) -> None:
+    if key == "buffer_device" and name == "disk":
+        return
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        examples = "cpu, cuda or cuda:1" + (", or disk" if key == "buffer_device" else "")
+        message = f"experiment.{key} is {name!r}, but must be a device such as {examples}."
+        raise UsageError(message) from None
+    if not is_available(device):
+        raise UsageError(
+            f"experiment.{key} is {name!r}, but PyTorch {torch.__version__} finds no such device. "
+            "Use cpu, or install a PyTorch build for your GPU."
+        )
+    if device.type == "cuda":
+        torch.cuda.init()  # so that its generators are part of every random stream from the start
+
+
+def is_available(device: torch.device) -> bool:
+    if device.type == "cpu":
+        return True
+    backend = getattr(torch, device.type, None)
+    return hasattr(backend, "device_count") and (device.index or 0) < backend.device_count()
+
+
+def _check_adam_arguments(arguments: dict[str, Any]) -> None:
+    try:
+        torch.optim.Adam([torch.zeros(1)], lr=1.0, eps=1.0, **arguments)
+    except (TypeError, ValueError, IndexError, RuntimeError) as error:
+        raise UsageError(f"experiment.adam_extra_kwargs is {arguments}, but: {error}.") from None
+
+
+def _bytes(spec: TensorSpec | None) -> int:
+    if isinstance(spec, Composite):
+        return sum(map(_bytes, spec.values(True, True)))
+    return 0 if spec is None else abs(math.prod(spec.shape)) * spec.dtype.itemsize
+
+
+def _room_on(device: str, folder: Path) -> int:
+    if device == "disk":
+        return shutil.disk_usage(next(path for path in folder.parents if path.exists())).free
+    if torch.device(device).type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    room = psutil.virtual_memory().total
+    limit = _CONTAINER_MEMORY_LIMIT.read_text().strip() if _CONTAINER_MEMORY_LIMIT.exists() else ""
+    return min(room, int(limit)) if limit.isdigit() else room

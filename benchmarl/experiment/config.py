@@ -1,0 +1,198 @@
+"""The settings of a run that belong to neither its algorithm, its task nor its model."""
+
+import dataclasses
+import os
+import warnings
+from typing import Any, ClassVar, Self
+
+import torch
+
+from benchmarl._core.settings import Settings, from_file, setting
+from benchmarl.errors import SettingNameError, UsageError
+
+LOGGER_NAMES = ("csv", "wandb", "tensorboard", "mlflow")
+DEVICE_KEYS = ("sampling_device", "train_device", "buffer_device")
+
+
+def _count(default: Any, meaning: str) -> Any:
+    return setting(default, meaning, at_least=1)
+
+
+def _share(default: Any, meaning: str) -> Any:
+    return setting(default, meaning, at_least=0, at_most=1)
+
+
+@dataclasses.dataclass
+class ExperimentConfig(Settings):
+    """How a run collects, trains, evaluates, logs and saves. A frame is one step of one copy."""
+
+    _section: ClassVar[str] = "experiment"
+
+    sampling_device: str = setting("cpu", "Where environments step.")
+    train_device: str = setting("cpu", "Where networks and losses live.")
+    buffer_device: str = setting(
+        "cpu", "Where off-policy buffers live; disk means memory-mapped files in the run folder."
+    )
+    share_policy_params: bool = setting(
+        True, "One policy network per group instead of one per agent.", fixed=True
+    )
+    prefer_continuous_actions: bool = setting(
+        True, "Which kind of action to use when both are possible.", fixed=True
+    )
+    collect_with_grad: bool = setting(False, "Keep the autograd graph while collecting.")
+    parallel_collection: bool = setting(
+        False, "One process per copy of a non-vectorised environment."
+    )
+
+    gamma: float = _share(0.99, "The discount.")
+    lr: float = setting(0.00005, "Step size of every optimizer.", at_least=0)
+    adam_eps: float = setting(0.000001, "Adam's epsilon.", at_least=0)
+    adam_extra_kwargs: dict[str, Any] = setting({}, "Further arguments of Adam.")
+    clip_grad_norm: bool = setting(True, "True limits the gradient's norm; false, each element.")
+    clip_grad_val: float | None = setting(5.0, "That limit; null turns clipping off.", above=0)
+
+    soft_target_update: bool = setting(True, "Polyak averaging instead of periodic copies.")
+    polyak_tau: float = setting(0.005, "The trained network's share in it.", above=0, at_most=1)
+    hard_target_update_frequency: int = _count(5, "Updates between periodic copies.")
+
+    exploration_eps_init: float = setting(
+        0.8, "The starting epsilon, or the noise's standard deviation for DDPG.", at_least=0
+    )
+    exploration_eps_end: float = setting(0.01, "Its final value.", at_least=0)
+    exploration_anneal_frames: int | None = setting(
+        None, "Length of the linear decay; null is a third of the budget.", at_least=0
+    )
+
+    max_n_iters: int | None = _count(None, "The budget in iterations.")
+    max_n_frames: int | None = _count(3_000_000, "The budget in frames.")
+
+    on_policy_collected_frames_per_batch: int = _count(6000, "Frames per on-policy iteration.")
+    on_policy_n_envs_per_worker: int = _count(10, "Environment copies that share those frames.")
+    on_policy_n_minibatch_iters: int = _count(45, "Epochs over each batch.")
+    on_policy_minibatch_size: int = _count(400, "Frames per on-policy update.")
+
+    off_policy_collected_frames_per_batch: int = _count(6000, "Frames per off-policy iteration.")
+    off_policy_n_envs_per_worker: int = _count(10, "Environment copies that share those frames.")
+    off_policy_n_optimizer_steps: int = _count(1000, "Updates per iteration.")
+    off_policy_train_batch_size: int = _count(128, "Frames per off-policy update.")
+    off_policy_memory_size: int = _count(1_000_000, "Frames that each group's buffer holds.")
+    off_policy_init_random_frames: int = setting(
+        0, "Leading frames that are played with random actions.", at_least=0
+    )
+    off_policy_use_prioritized_replay_buffer: bool = setting(
+        False, "Replay transitions with large errors more often.", fixed=True
+    )
+    off_policy_prb_alpha: float = setting(0.6, "The priority exponent.", at_least=0)
+    off_policy_prb_beta: float = _share(0.4, "The importance-weight exponent.")
+
+    evaluation: bool = setting(True, "Evaluate while training, and the best policy at the end.")
+    render: bool = setting(True, "Record a video of each evaluation's first episode.")
+    evaluation_interval: int = _count(120_000, "Frames between evaluations.")
+    evaluation_episodes: int = _count(10, "Episodes per evaluation.")
+    evaluation_deterministic_actions: bool = setting(True, "Evaluate without sampling or noise.")
+    evaluation_static: bool = setting(False, "Evaluate on the same episodes every time.")
+
+    loggers: list[str] = setting(["csv"], "Where metrics go.", choices=LOGGER_NAMES)
+    project_name: str = setting("benchmarl", "The wandb project.")
+    wandb_extra_kwargs: dict[str, Any] = setting({}, "Further arguments of the wandb logger.")
+    create_json: bool = setting(True, "Write the result file.")
+
+    save_folder: str | None = setting(
+        None, "Where the run folder is made; null is Hydra's output folder or the working one."
+    )
+    restore_file: str | None = setting(None, "A checkpoint or run folder to continue from.")
+    restore_map_location: Any = setting(None, "torch.load's map_location; null is the CPU.")
+    checkpoint_interval: int = setting(0, "Frames between checkpoints; 0 is off.", at_least=0)
+    checkpoint_at_end: bool = setting(True, "Save when the budget is used.")
+    keep_checkpoints_num: int | None = _count(3, "The newest checkpoints to keep; null keeps all.")
+    exclude_buffer_from_checkpoint: bool = setting(
+        False, "Save no replay buffers. An off-policy run then cannot resume exactly."
+    )
+
+    checkpoint_minutes: float = setting(
+        15.0, "Also save after this many minutes without a checkpoint; 0 is off.", at_least=0
+    )
+    off_policy_prb_beta_end: float | None = _share(
+        None, "Move off_policy_prb_beta linearly to this over the budget; null keeps it constant."
+    )
+
+    @classmethod
+    def get_from_yaml(cls, path: str | os.PathLike[str] | None = None) -> Self:
+        """The defaults, or a file's settings merged over them."""
+        return from_file(cls, path, {})
+
+    def collected_frames_per_batch(self, on_policy: bool) -> int:
+        if on_policy:
+            return self.on_policy_collected_frames_per_batch
+        return self.off_policy_collected_frames_per_batch
+
+    def n_envs_per_worker(self, on_policy: bool) -> int:
+        return self.on_policy_n_envs_per_worker if on_policy else self.off_policy_n_envs_per_worker
+
+    def train_batch_size(self, on_policy: bool) -> int:
+        if on_policy:
+            return self.on_policy_collected_frames_per_batch
+        return self.off_policy_train_batch_size
+
+    def train_minibatch_size(self, on_policy: bool) -> int:
+        return self.on_policy_minibatch_size if on_policy else self.off_policy_train_batch_size
+
+    def n_optimizer_steps(self, on_policy: bool) -> int:
+        return self.on_policy_n_minibatch_iters if on_policy else self.off_policy_n_optimizer_steps
+
+    def replay_buffer_memory_size(self, on_policy: bool) -> int:
+        return self.train_batch_size(on_policy) if on_policy else self.off_policy_memory_size
+
+    def get_max_n_frames(self, on_policy: bool) -> int:
+        """The smaller of the budgets that are set, in frames."""
+        budgets = [] if self.max_n_frames is None else [self.max_n_frames]
+        if self.max_n_iters is not None:
+            budgets.append(self.max_n_iters * self.collected_frames_per_batch(on_policy))
+        if not budgets:
+            raise UsageError("Set a budget: experiment.max_n_frames or experiment.max_n_iters.")
+        return min(budgets)
+
+    def get_max_n_iters(self, on_policy: bool) -> int:
+        return -(-self.get_max_n_frames(on_policy) // self.collected_frames_per_batch(on_policy))
+
+    def get_exploration_anneal_frames(self, on_policy: bool) -> int:
+        if self.exploration_anneal_frames is None:
+            return self.get_max_n_frames(on_policy) // 3
+        return self.exploration_anneal_frames
+
+    def validate(self, on_policy: bool) -> None:
+        """Convert each value to its type, and refuse what is out of range or contradictory."""
+        self._check(self._section)
+        self.get_max_n_frames(on_policy)
+        if self.max_n_iters is not None and self.max_n_frames is not None:
+            warnings.warn(
+                "Both max_n_iters and max_n_frames are set; the run stops at the earlier one.",
+                stacklevel=1,
+            )
+        if self.collect_with_grad and not on_policy and self.off_policy_init_random_frames:
+            raise SettingNameError(
+                "experiment.collect_with_grad cannot be combined with "
+                "off_policy_init_random_frames, because random actions have no gradient."
+            )
+        if self.wandb_extra_kwargs.get("project", self.project_name) != self.project_name:
+            raise UsageError(
+                "experiment.wandb_extra_kwargs names a project other than experiment.project_name."
+            )
+
+    def _check(self, section: str) -> None:
+        for key in DEVICE_KEYS:
+            device = getattr(self, key)
+            if isinstance(device, torch.device | int):
+                setattr(self, key, f"cuda:{device}" if isinstance(device, int) else str(device))
+        super()._check(section)
+
+    def _frames_per_iteration(self, on_policy: bool) -> int:
+        """The frames per batch, rounded up so that every copy takes the same number of steps."""
+        copies = self.n_envs_per_worker(on_policy)
+        return -(-self.collected_frames_per_batch(on_policy) // copies) * copies
+
+    def _updates_per_iteration(self, on_policy: bool) -> int:
+        frames = self._frames_per_iteration(True) if on_policy else self.train_batch_size(False)
+        return self.n_optimizer_steps(on_policy) * -(
+            -frames // self.train_minibatch_size(on_policy)
+        )

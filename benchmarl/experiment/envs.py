@@ -1,0 +1,117 @@
+"""Building a run's environments, and saving and restoring them in mid-episode."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+from torchrl.envs import Compose, EnvBase, ParallelEnv, SerialEnv, TransformedEnv, VmasWrapper
+
+from benchmarl._core.randomness import derive_seed
+from benchmarl.environments import TaskClass
+from benchmarl.environments.replayable import ReplayableEnv
+from benchmarl.environments.snapshot import Snapshots
+from benchmarl.errors import UsageError
+from benchmarl.experiment.config import ExperimentConfig
+
+
+class EnvBuilder:
+    def __init__(
+        self, task: TaskClass, config: ExperimentConfig, *, continuous: bool, seed: int
+    ) -> None:
+        self._task, self._config, self._continuous, self._seed = task, config, continuous, seed
+
+    def for_evaluation(self, episodes: int) -> EnvBase:
+        """`episodes` copies if the task is vectorised, else a single one."""
+        env = self._factory(episodes, derive_seed(self._seed, "evaluation env"))()
+        return TransformedEnv(env, Compose(*self._task.get_env_transforms(env)), auto_unwrap=False)
+
+    def for_training(self, copies: int, vectorised: bool) -> EnvBase:
+        if vectorised:
+            env = self._factory(copies, derive_seed(self._seed, "env"))()
+        else:
+            seeds = [derive_seed(self._seed, "env", index) for index in range(copies)]
+            factories = [
+                functools.partial(ReplayableEnv, self._factory(1, seed), seed, index)
+                for index, seed in enumerate(seeds)
+            ]
+            batched = ParallelEnv if self._config.parallel_collection else SerialEnv
+            env = batched(copies, factories)
+        if tuple(env.batch_size) != (copies,):
+            raise UsageError(
+                f"The task was asked for {copies} environments, "
+                f"but built one of batch size {tuple(env.batch_size)}."
+            )
+        transforms = [*self._task.get_env_transforms(env), self._task.get_reward_sum_transform(env)]
+        return TransformedEnv(env, Compose(*transforms), auto_unwrap=False)
+
+    def _factory(self, copies: int, seed: int) -> Callable[[], EnvBase]:
+        return self._task.get_env_fun(
+            num_envs=copies,
+            continuous_actions=self._continuous,
+            seed=seed,
+            device=self._config.sampling_device,
+        )
+
+
+class EnvMemory:
+    """An environment's state: a snapshot of a vectorised one, or its copies' open episodes.
+
+    `built_from` holds the settings that shaped the environment. A state saved under other
+    settings is not restored, because it would bring those settings back.
+    """
+
+    def __init__(self, env: EnvBase, built_from: dict[str, Any]) -> None:
+        self._built_from = built_from
+        self._transforms = []
+        while isinstance(env, TransformedEnv):
+            self._transforms.append(env.transform)
+            env = env.base_env
+        self._core = env
+        self._replays = isinstance(env, SerialEnv | ParallelEnv) and hasattr(env, "open_episode")
+        self._snapshots = None
+        if env.batch_size and not self._replays:
+            snapshots = Snapshots(env._env if isinstance(env, VmasWrapper) else env)
+            self._snapshots = snapshots if snapshots.sees_everything else None
+
+    @property
+    def has_transforms(self) -> bool:
+        return any(not isinstance(one, Compose) or len(one) for one in self._transforms)
+
+    def keep_workers_through_signals(self) -> None:
+        if self._replays and isinstance(self._core, ParallelEnv):
+            self._core.leave_signals_to(os.getpid())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "built_from": self._built_from,
+            "transforms": [transform.state_dict() for transform in self._transforms],
+            "episodes": list(self._core.open_episode()) if self._replays else None,
+            "snapshot": self._snapshots.take() if self._snapshots else None,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> str | None:
+        """Restore what can be restored. Returns why the open episodes could not be, if so."""
+        changed = [
+            key for key, value in self._built_from.items() if state["built_from"][key] != value
+        ]
+        try:
+            for transform, saved in zip(self._transforms, state["transforms"], strict=True):
+                transform.load_state_dict(saved)
+        except (RuntimeError, ValueError):
+            if not changed:  # otherwise their state is per copy, and the copies are new
+                raise
+        if changed:
+            return f"{changed[0]} changed"
+        if self._replays and state["episodes"] is not None:
+            same = all(self._core.replay(state["episodes"]))
+            return None if same else "replaying their actions led to other observations"
+        snapshot = state["snapshot"]
+        if snapshot and self._snapshots and self._snapshots.restore(snapshot) and snapshot["whole"]:
+            return None
+        return "the simulator's state cannot be saved whole"
+
+
+def close_env(env: EnvBase) -> None:
+    if not env.is_closed:
+        env.close(raise_if_closed=False)

@@ -1,0 +1,36 @@
+"""Reading returns off steps."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from benchmarl.ops.reductions import zero_absent
+
+
+def group_values(steps: TensorDictBase, group: str, name: str) -> Tensor:
+    """``("next", group, name)`` averaged over agents, or the shared entry; shaped like `steps`."""
+    values = steps.get(("next", group, name), None)
+    if values is None:
+        return steps.get(("next", name)).squeeze(-1)
+    if name == "reward":
+        values = zero_absent(values, steps.get((group, "mask"), None))
+    return values.reshape(*steps.shape, -1).mean(-1)
+
+
+def until_first_end(episode: TensorDictBase) -> TensorDictBase:
+    """A ``[T]`` rollout, cut after its first done step."""
+    ends = episode.get(("next", "done")).reshape(-1).nonzero()
+    return episode[: int(ends[0]) + 1] if len(ends) else episode
+
+
+def episode_returns(episodes: Sequence[TensorDictBase], groups: Iterable[str]) -> dict[str, Tensor]:
+    """``[episodes]`` values of ``<group>_return``, and of ``return``, their mean over groups."""
+    returns = {
+        f"{group}_return": torch.stack(
+            [group_values(episode, group, "reward").sum() for episode in episodes]
+        ).cpu()
+        for group in groups
+    }
+    return {**returns, "return": torch.stack(list(returns.values())).mean(0)}

@@ -1,0 +1,175 @@
+"""Playing evaluation episodes without disturbing training, and remembering the best policy."""
+
+import copy
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+from torchrl.envs import EnvBase, ExplorationType, set_exploration_type
+
+from benchmarl._core.randomness import RandomStream, derive_seed
+from benchmarl.environments.replayable import reseed
+from benchmarl.experiment.collection import act, stack_steps
+from benchmarl.experiment.envs import EnvMemory, close_env
+from benchmarl.experiment.episodes import episode_returns, until_first_end
+from benchmarl.experiment.finite import check_steps
+
+ABSOLUTE_EPISODES_FACTOR = 10
+
+
+class Evaluator:
+    def __init__(
+        self, experiment: Any, make_env: Callable[[int], EnvBase], built_from: dict[str, Any]
+    ) -> None:
+        self._experiment, self._make_env = experiment, make_env
+        self._memory = EnvMemory(experiment.test_env, built_from)
+        self._can_render = True
+        self._best: dict[str, Any] | None = None
+
+    @contextmanager
+    def isolated(self, *purpose: object) -> Iterator[int]:
+        """Randomness that depends on the run's seed and `purpose` alone. Yields a seed for envs."""
+        seed = derive_seed(self._experiment.seed, "evaluation", *purpose)
+        with RandomStream(derive_seed(seed, "actions")), torch.no_grad():
+            yield seed
+
+    def periodic_purpose(self) -> object:
+        return "static" if self._experiment.config.evaluation_static else self._frames
+
+    def play(
+        self, seed: int, count: int, *, video: list[np.ndarray] | None = None
+    ) -> list[TensorDictBase]:
+        """`count` episodes in the evaluation environment. The first is drawn into `video`."""
+        return list(self._episodes(self._experiment.test_env, seed, count, video))
+
+    def consider(self, returns: Tensor) -> None:
+        """Keep the current policy if these are the best returns so far. A tie goes to the later."""
+        score = returns.mean().item()
+        if self._best is None or score >= self._best["return"]:
+            weights = copy.deepcopy(self._experiment.policy.state_dict())
+            self._best = {"return": score, "frames": self._frames, "weights": weights}
+
+    def measure_current(self) -> dict[str, Tensor]:
+        """The current policy's returns, as a periodic evaluation would find them, unlogged."""
+        experiment = self._experiment
+        with self.isolated(self.periodic_purpose()) as seed:
+            episodes = self.play(seed, experiment.config.evaluation_episodes)
+        return episode_returns(episodes, experiment.group_map)
+
+    def measure_best(self) -> dict[str, Tensor]:
+        """The absolute metric (Colas et al. 2018): the best policy, on many fresh episodes."""
+        experiment = self._experiment
+        count = ABSOLUTE_EPISODES_FACTOR * experiment.config.evaluation_episodes
+        # One wide environment is ten times faster, but would lack what transforms have learned.
+        widen = bool(experiment.test_env.batch_size) and not self._memory.has_transforms
+        with self.isolated("absolute") as seed, self._best_weights():
+            env = self._make_env(count) if widen else experiment.test_env
+            rewards = [
+                episode.select(*self._reward_keys(), strict=False)
+                for episode in self._episodes(env, seed, count, None)
+            ]
+            if widen:
+                close_env(env)
+        return episode_returns(rewards, experiment.group_map)
+
+    @property
+    def best_frames(self) -> int:
+        return self._best["frames"] if self._best else self._frames
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self._best, "env": self._memory.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._best = copy.deepcopy(state["best"])
+        self._memory.load_state_dict(state["env"])  # each evaluation resets it, so this may fail
+
+    @property
+    def _frames(self) -> int:
+        return self._experiment.total_frames
+
+    def _reward_keys(self) -> list[tuple[str, ...]]:
+        groups = self._experiment.group_map
+        own = [key for group in groups for key in (("next", group, "reward"), (group, "mask"))]
+        return [("next", "reward"), *own]
+
+    @contextmanager
+    def _best_weights(self) -> Iterator[None]:
+        policy = self._experiment.policy
+        current = copy.deepcopy(policy.state_dict())
+        try:
+            policy.load_state_dict(self._best["weights"] if self._best else current)
+            yield
+        finally:
+            policy.load_state_dict(current)
+
+    def _episodes(
+        self, env: EnvBase, seed: int, count: int, video: list[np.ndarray] | None
+    ) -> Iterator[TensorDictBase]:
+        experiment = self._experiment
+        at_once = math.prod(env.batch_size)
+        for first in range(0, count, at_once):
+            reseed(env, derive_seed(seed, first))
+            with _evaluating(experiment.policy, experiment.config):
+                steps = self._rollout(env, video if first == 0 else None)
+            yield from map(until_first_end, steps.unbind(0)[: count - first])
+
+    def _rollout(self, env: EnvBase, video: list[np.ndarray] | None) -> TensorDictBase:
+        """``[envs, T]`` steps, until every copy has ended an episode or the step limit."""
+        experiment, steps = self._experiment, []
+        device = torch.device(experiment.config.train_device)
+        current = env.reset()
+        ended = torch.zeros(math.prod(env.batch_size), dtype=torch.bool)
+        try:
+            while len(steps) < experiment.max_steps and not ended.all():
+                if video is not None and not ended[0]:
+                    self._draw(env, current, video)
+                step = env.step(act(experiment.policy, current, device))
+                steps.append(step if env.batch_size else step.unsqueeze(0))
+                ended |= step.get(("next", "done")).reshape(-1).cpu()
+                if not ended.all():
+                    current = env.maybe_reset(env.step_mdp(step))
+        finally:  # a NaN usually surfaces as an obscure error a step later
+            if steps:
+                stacked = stack_steps(steps)
+                check_steps(stacked, experiment.group_map, self._frames, " in the evaluation")
+        return stacked
+
+    def _draw(self, env: EnvBase, data: TensorDictBase, video: list[np.ndarray]) -> None:
+        experiment = self._experiment
+        if not (self._can_render and experiment.task.has_render(env)):
+            return
+        try:
+            with RandomStream(0):  # a renderer's random draws must not change the episode
+                frame = type(experiment.task).render_callback(experiment, env, data)
+            video.append(np.array(frame.cpu() if isinstance(frame, Tensor) else frame))
+        except Exception as error:  # graphics stacks fail in many ways; none is worth a run
+            self._can_render = False
+            reason = " ".join(f"{type(error).__name__}: {error}".split())[:160]
+            warnings.warn(
+                f"No videos, because rendering failed ({reason}). Without a display, install EGL "
+                "and Mesa (apt-get install libegl1 libgl1 libglu1-mesa libgl1-mesa-dri), or set "
+                "experiment.render=false.",
+                stacklevel=1,
+            )
+
+
+@contextmanager
+def _evaluating(policy: torch.nn.Module, config: Any) -> Iterator[None]:
+    """Turn dropout and batch statistics off, then put each module back in the mode it had."""
+    modes = [(module, module.training) for module in policy.modules()]
+    deterministic = config.evaluation_deterministic_actions
+    try:
+        policy.eval()
+        with set_exploration_type(
+            ExplorationType.DETERMINISTIC if deterministic else ExplorationType.RANDOM
+        ):
+            yield
+    finally:
+        for module, training in modes:
+            module.training = training

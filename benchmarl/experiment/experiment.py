@@ -1,0 +1,312 @@
+"""One training run."""
+
+import copy
+import dataclasses
+import functools
+import os
+import shutil
+import tempfile
+import time
+import warnings
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor
+from torchrl.envs import EnvBase
+
+from benchmarl._core.randomness import RandomStream, derive_seed
+from benchmarl.algorithms import AlgorithmConfig
+from benchmarl.environments import Task, TaskClass
+from benchmarl.errors import UsageError
+from benchmarl.experiment import checks
+from benchmarl.experiment.callback import Callback, CallbackNotifier
+from benchmarl.experiment.collection import ResumableCollector
+from benchmarl.experiment.config import ExperimentConfig
+from benchmarl.experiment.envs import EnvBuilder, close_env
+from benchmarl.experiment.episodes import episode_returns
+from benchmarl.experiment.evaluation import Evaluator
+from benchmarl.experiment.learner import Learner, make_optimizer
+from benchmarl.experiment.logger import Logger
+from benchmarl.experiment.loop import TrainingLoop
+from benchmarl.experiment.persistence import Persistence
+from benchmarl.experiment.reloading import stored_settings
+from benchmarl.experiment.run_config import CONFIG_FILE, RunSettings, encode
+from benchmarl.experiment.run_folder import RunFolder
+from benchmarl.models import ModelConfig
+from benchmarl.utils import seed_everything
+
+__all__ = ["Experiment", "ExperimentConfig"]
+
+
+class Experiment(CallbackNotifier):
+    """Checks its settings, builds every part, and loads ``config.restore_file`` if it is set.
+
+    `losses`, `optimizers`, `replay_buffers`, `target_updaters` and `train_group_map` are plain
+    dicts by group. They are read at each use, so callbacks may replace their entries.
+    """
+
+    _evaluates_only: ClassVar[bool] = False  # true for a subclass that never writes to its folder
+
+    def __init__(
+        self,
+        task: TaskClass | Task,
+        algorithm_config: AlgorithmConfig,
+        model_config: ModelConfig,
+        seed: int,
+        config: ExperimentConfig,
+        critic_model_config: ModelConfig | None = None,
+        callbacks: Sequence[Callback] | None = None,
+    ) -> None:
+        super().__init__(self, [] if callbacks is None else callbacks)
+        if isinstance(task, Task):
+            warnings.warn(f"Using the defaults of {task}. Pass .get_from_yaml().", stacklevel=2)
+            task = task.get_task()
+        critic = model_config if critic_model_config is None else critic_model_config
+        checks.check_settings(task, algorithm_config, model_config, critic, config)
+        self.task, self.algorithm_config, self.config = task, algorithm_config, config
+        self.model_config, self.critic_model_config = model_config, _as_critic(critic, model_config)
+        self.seed = checks.checked_seed(seed)
+        self.continuous_actions = checks.uses_continuous_actions(task, algorithm_config, config)
+        if not self._evaluates_only:
+            checks.check_loggers_installed(config)
+        self.total_time, self.total_frames, self.n_iters_performed = 0.0, 0, 0
+        self.mean_return = 0.0
+
+        self._persistence = Persistence(self)
+        self._persistence.read_checkpoint()
+        self._cleanup = ExitStack()
+        seed_everything(self.seed)
+        self._stream = RandomStream(derive_seed(self.seed, "training"))
+        try:
+            self._name_the_run()
+            self._read_task()
+            self._build_learning_parts()
+            self._build_playing_parts()
+            self._open_outputs()
+            self._notify("on_setup")
+            self._persistence.load_what_was_read()
+        except BaseException:
+            self._cleanup.close()
+            raise
+
+    @property
+    def on_policy(self) -> bool:
+        return self.algorithm_config.on_policy()
+
+    def run(self) -> None:
+        """Train until the budget is used, then close.
+
+        Ctrl-C, SIGTERM and SIGUSR1 finish the iteration and save, then raise `KeyboardInterrupt`
+        or `SystemExit`.
+        """
+        try:
+            if self._cannot_write is not None:
+                raise self._cannot_write
+            self.config.validate(self.on_policy)
+            self._claim_folder()
+            self._persistence.prepare_to_train()
+            self.collector.memory.keep_workers_through_signals()
+            TrainingLoop(self).run()
+        finally:
+            self.close()
+
+    def evaluate(self) -> None:
+        """Play one evaluation and log it. Evaluations in the result file are never replaced."""
+        if self._cannot_write is not None:
+            warnings.warn(f"{self._cannot_write} This evaluation is not logged.", stacklevel=2)
+        self._evaluate()
+        self.logger.commit()
+
+    def close(self) -> None:
+        """Shut down environments and loggers, remove on-disk buffers, and free the run folder."""
+        self._cleanup.close()
+
+    def state_dict(self) -> OrderedDict[str, Any]:
+        state = self._persistence.state_dict()
+        self._notify("on_state_dict", state)
+        return state
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._persistence.load_state_dict(state_dict)
+        self._notify("on_load_state_dict", state_dict)
+
+    @staticmethod
+    def reload_from_file(
+        restore_file: str | os.PathLike[str],
+        experiment_patch: Mapping[str, Any] | None = None,
+        callbacks: Sequence[Callback] | None = None,
+    ) -> "Experiment":
+        """Rebuild a run from a checkpoint or its folder. The patch changes `ExperimentConfig`."""
+        settings = stored_settings(restore_file, experiment_patch or {})
+        return Experiment(**vars(settings), callbacks=callbacks)
+
+    def _settings(self) -> RunSettings:
+        fields = dataclasses.fields(RunSettings)
+        return RunSettings(**{field.name: getattr(self, field.name) for field in fields})
+
+    def _name_the_run(self) -> None:
+        self.algorithm_name = _name_of(self.algorithm_config)
+        self.model_name = _name_of(self.model_config)
+        self.critic_model_name = _name_of(self.critic_model_config)
+        self.environment_name, self.task_name = self.task.env_name().lower(), self.task.name.lower()
+        label = f"{self.algorithm_name}_{self.task_name}_{self.model_name}"
+        restored_from = self._persistence.restored_from
+        self._folder = RunFolder(label, self.config.save_folder, restored_from)
+        self.name, self.folder_name = self._folder.name, self._folder.path
+        self._cannot_write: UsageError | None = None
+        if self._evaluates_only:
+            self._cannot_write = UsageError("The run was opened to be evaluated only.")
+        elif restored_from is not None:
+            try:
+                self._claim_folder()
+            except UsageError as error:  # it can still be evaluated
+                self._cannot_write = error
+
+    def _claim_folder(self) -> None:
+        self._folder.claim()
+        self._cleanup.callback(self._folder.release)
+
+    def _read_task(self) -> None:
+        task, config = self.task, self.config
+        self._envs = EnvBuilder(task, config, continuous=self.continuous_actions, seed=self.seed)
+        with RandomStream(derive_seed(self.seed, "evaluation env")):
+            env = self.test_env = self._envs.for_evaluation(config.evaluation_episodes)
+        self._cleanup.callback(lambda: close_env(self.test_env))
+        self.observation_spec, self.action_spec = task.observation_spec(env), task.action_spec(env)
+        self.state_spec, self.info_spec = task.state_spec(env), task.info_spec(env)
+        self.action_mask_spec, self.max_steps = task.action_mask_spec(env), task.max_steps(env)
+        self.group_map = task.group_map(env)
+        self.train_group_map = copy.deepcopy(self.group_map)
+
+    def _build_learning_parts(self) -> None:
+        groups = list(self.group_map)
+        algorithm = self.algorithm = self.algorithm_config.get_algorithm(self)
+        if algorithm.has_rnn:
+            raise UsageError("Recurrent models are not supported.")
+        if not self._evaluates_only:
+            checks.check_buffers_fit(algorithm._context, self.folder_name)
+        with RandomStream(derive_seed(self.seed, "weights")):
+            built = {group: algorithm.get_loss_and_updater(group) for group in groups}
+            self.policy = algorithm.get_policy_for_collection()
+        self.losses = {group: loss for group, (loss, _) in built.items()}
+        self.target_updaters = {group: updater for group, (_, updater) in built.items()}
+        self.group_policies = dict(zip(groups, self.policy.module, strict=True))
+        self.optimizers = {
+            group: {
+                name: make_optimizer(
+                    weights, self.config, algorithm._learning_rates(group).get(name)
+                )
+                for name, weights in algorithm.get_parameters(group).items()
+            }
+            for group in groups
+        }
+        self.replay_buffers = {
+            group: algorithm.get_replay_buffer(
+                group, self.task.get_replay_buffer_transforms(self.test_env, group)
+            )
+            for group in groups
+        }
+        self._learner = Learner(self)
+
+    def _build_playing_parts(self) -> None:
+        config, wrap = self.config, self.algorithm.process_env_fun
+        copies = config.n_envs_per_worker(self.on_policy)
+        vectorised, unwrapped = bool(self.test_env.batch_size), self.test_env
+        self.env_func = wrap(functools.partial(self._envs.for_training, copies, vectorised))
+        self.test_env = wrap(lambda: unwrapped)()
+
+        def wide_env(episodes: int) -> EnvBase:
+            return wrap(functools.partial(self._envs.for_evaluation, episodes))()
+
+        shared = {
+            "seed": self.seed,
+            "a task setting": encode(self.task.config),
+            "experiment.sampling_device": config.sampling_device,
+        }
+        training = {**shared, "the number of environments": copies}
+        evaluation = {**shared, "episodes": config.evaluation_episodes}
+        context = self.algorithm._context
+        self.collector = ResumableCollector(self.env_func, self.policy, context, training)
+        self._cleanup.callback(lambda: self.collector.shutdown())
+        self._evaluator = Evaluator(self, wide_env, evaluation)
+        if config.collect_with_grad:
+            self.rollout_env = self.collector.env
+
+    def _open_outputs(self) -> None:
+        config = self.config
+        if self._cannot_write is None:
+            self._claim_folder()
+        else:
+            config = copy.copy(config)
+            config.loggers, config.create_json = [], False
+        is_new = self._cannot_write is None and not (self.folder_name / CONFIG_FILE).exists()
+        if is_new:
+            self._persistence.write_config()
+        self.logger = Logger(
+            self.name,
+            self.folder_name,
+            config,
+            self.algorithm_name,
+            self.environment_name,
+            self.task_name,
+            self.model_name,
+            self.group_map,
+            self.seed,
+            config.project_name,
+            config.wandb_extra_kwargs,
+        )
+        self._cleanup.callback(lambda: self.logger.finish())
+        if is_new:
+            described = self._settings().describe()
+            self.logger.log_hparams(
+                **{f"{part}_config": _settings_of(described[part]) for part in _PARTS},
+                critic_model_name=self.critic_model_name,
+                continuous_actions=self.continuous_actions,
+                on_policy=self.on_policy,
+            )
+
+    def _buffer_folder(self, group: str) -> Path:
+        """Where a disk buffer's files go. They are removed when the run closes."""
+        folder = self._folder.buffer_folder(group)
+        if self.config.buffer_device == "disk":
+            if self._cannot_write is not None:
+                folder = Path(tempfile.mkdtemp())
+            shutil.rmtree(folder, ignore_errors=True)  # a killed run leaves its files behind
+            self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+        return folder
+
+    def _evaluate(self) -> Tensor:
+        """Play and log an evaluation. Returns the ``[episodes]`` returns."""
+        evaluator, step, started = self._evaluator, self.n_iters_performed, time.perf_counter()
+        video: list[np.ndarray] | None = [] if self.config.render and self.logger.loggers else None
+        with evaluator.isolated(evaluator.periodic_purpose()) as seed:
+            episodes = evaluator.play(seed, self.config.evaluation_episodes, video=video)
+            self.logger.log({"timers/evaluation_time": time.perf_counter() - started}, step)
+            self.logger.log_evaluation(episodes, self.total_frames, step, video)
+            returns = episode_returns(episodes, self.group_map)["return"]
+            self._notify("on_evaluation_end", episodes)
+        return returns
+
+
+_PARTS = ("experiment", "algorithm", "model", "critic_model", "task")
+
+
+def _name_of(config: AlgorithmConfig | ModelConfig) -> str:
+    return config.associated_class().__name__.lower()
+
+
+def _settings_of(described: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in described.items() if not str(key).startswith("$")}
+
+
+def _as_critic(critic: ModelConfig, actor: ModelConfig) -> ModelConfig:
+    """Mark the critic's config, on a copy if it shares any part with the actor's."""
+    actor.is_critic, critic.is_critic = False, True
+    if actor.is_critic:
+        critic = copy.deepcopy(critic)
+        actor.is_critic = False
+    return critic

@@ -1,0 +1,162 @@
+"""Turning a collected batch into updates."""
+
+import copy
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from tensordict.nn import TensorDictSequential
+from torch import Tensor
+
+from benchmarl.algorithms.parts.prioritised import ProportionalSampler
+from benchmarl.experiment.config import ExperimentConfig
+from benchmarl.experiment.finite import check_training
+from benchmarl.ops.schedules import linear_schedule
+
+_IMPLEMENTATION_CHOICES = {"fused", "foreach", "capturable", "differentiable"}
+
+
+def make_optimizer(
+    weights: Iterable[Tensor], config: ExperimentConfig, lr: float | None
+) -> torch.optim.Adam:
+    arguments = dict(config.adam_extra_kwargs)
+    if _IMPLEMENTATION_CHOICES.isdisjoint(arguments):
+        arguments["fused"] = True
+    rate = config.lr if lr is None else lr
+    return torch.optim.Adam(weights, lr=rate, eps=config.adam_eps, **arguments)
+
+
+class Learner:
+    """Trains one group at a time.
+
+    It looks up losses, optimizers, buffers and updaters on the experiment at each use, because
+    callbacks replace them.
+    """
+
+    def __init__(self, experiment: Any) -> None:
+        self._experiment = experiment
+
+    def train(self, group: str, batch: TensorDictBase) -> TensorDictBase:
+        """Store the batch and update. Returns the logged values, one row per update."""
+        experiment = self._experiment
+        self._store(group, batch)
+        self._anneal_importance_weights(group)
+        count = experiment.config._updates_per_iteration(experiment.on_policy)
+        rows = [self._update(group) for _ in range(count)]
+        metrics = TensorDict({}, (count,))
+        for key in dict.fromkeys(key for row in rows for key in row):
+            logged = torch.stack([row[key] for row in rows if key in row])
+            if len(logged) < count:  # a callback's occasional value; its mean fills the gaps
+                logged = torch.stack([row.get(key, logged.mean()) for row in rows])
+            metrics.set(key, logged)
+        check_training(group, metrics, experiment.total_frames)
+        return metrics
+
+    def advance_exploration(self, group: str, frames: int) -> None:
+        last = self._experiment.group_policies[group]
+        while not hasattr(last, "step") and isinstance(last, TensorDictSequential):
+            last = last[-1]
+        if hasattr(last, "step"):
+            last.step(frames)
+
+    def _store(self, group: str, batch: TensorDictBase) -> None:
+        experiment, buffer = self._experiment, self._experiment.replay_buffers[group]
+        others = [other for other in experiment.group_map if other != group]
+        foreign = [(*when, *key) for when in ((), ("next",)) for key in _not_of(group, others)]
+        batch = batch.exclude(*foreign).copy().to(experiment.config.train_device)
+        batch = experiment.algorithm.process_batch(group, batch)
+        if not len(buffer.transform):  # a transform may read any entry
+            batch = batch.exclude(*experiment.algorithm._unused_keys(group))
+        buffer.extend(batch.reshape(-1).to(getattr(buffer.storage, "device", None) or "cpu"))
+
+    def _anneal_importance_weights(self, group: str) -> None:
+        experiment, config = self._experiment, self._experiment.config
+        sampler = experiment.replay_buffers[group].sampler
+        if isinstance(sampler, ProportionalSampler) and config.off_policy_prb_beta_end is not None:
+            sampler.beta = linear_schedule(
+                experiment.total_frames,
+                start=config.off_policy_prb_beta,
+                end=config.off_policy_prb_beta_end,
+                horizon=config.get_max_n_frames(experiment.on_policy),
+            )
+
+    def _update(self, group: str) -> dict[Any, Tensor]:
+        experiment = self._experiment
+        buffer, optimizers = experiment.replay_buffers[group], experiment.optimizers[group]
+        minibatch = buffer.sample().to(experiment.config.train_device)
+        losses = experiment.losses[group](minibatch)
+        logged = _scalars(losses)
+        for name, loss in experiment.algorithm.process_loss_vals(group, losses).items():
+            if name in optimizers:
+                loss.backward()
+                logged[f"grad_norm_{name}"] = self._clip(optimizers[name])
+                optimizers[name].step()
+                optimizers[name].zero_grad()
+        buffer.update_tensordict_priority(minibatch)
+        if (updater := experiment.target_updaters[group]) is not None:
+            updater.step()
+        for extra in experiment._notify("on_train_step", minibatch, group):
+            logged.update(_scalars(extra))
+        return logged
+
+    def _clip(self, optimizer: torch.optim.Optimizer) -> Tensor:
+        """Limit the gradient, and return its norm from before."""
+        config = self._experiment.config
+        weights = [
+            w for part in optimizer.param_groups for w in part["params"] if w.grad is not None
+        ]
+        norm = torch.nn.utils.get_total_norm([weight.grad for weight in weights])
+        if weights and config.clip_grad_val is not None:
+            if config.clip_grad_norm:
+                torch.nn.utils.clip_grads_with_norm_(weights, config.clip_grad_val, norm)
+            else:
+                torch.nn.utils.clip_grad_value_(weights, config.clip_grad_val)
+        return norm
+
+    def state_dict(self) -> dict[str, Any]:
+        experiment = self._experiment
+        return {
+            "optimizers": {
+                group: {name: _optimizer_state(optimizer) for name, optimizer in named.items()}
+                for group, named in experiment.optimizers.items()
+            },
+            "target_updaters": {
+                group: updater.state_dict()
+                for group, updater in experiment.target_updaters.items()
+                if hasattr(updater, "state_dict")
+            },
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Parts that a callback added, now or then, may be on one side only."""
+        for group, named in self._experiment.optimizers.items():
+            for name in named.keys() & state["optimizers"].get(group, {}).keys():
+                _restore_optimizer(named[name], state["optimizers"][group][name])
+        for group, updater in self._experiment.target_updaters.items():
+            if updater is not None and group in state["target_updaters"]:
+                updater.load_state_dict(state["target_updaters"][group])
+
+
+def _not_of(group: str, others: list[str]) -> list[tuple[str, ...]]:
+    return [("info",), (group, "info"), *((other,) for other in others)]
+
+
+def _scalars(values: Any) -> dict[Any, Tensor]:
+    items = values.items(True, True) if isinstance(values, TensorDictBase) else values.items()
+    tensors = ((key, torch.as_tensor(value).detach().float()) for key, value in items)
+    return {key: value.mean() if value.ndim else value.clone() for key, value in tensors}
+
+
+def _optimizer_state(optimizer: torch.optim.Optimizer) -> dict[str, Any]:
+    return {**optimizer.state_dict(), "configured": dict(optimizer.defaults)}
+
+
+def _restore_optimizer(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
+    """Bring back a scheduler's changes, but let a setting that the user changed win."""
+    saved = copy.deepcopy(saved)
+    configured = saved.pop("configured")
+    changed = {key: now for key, now in optimizer.defaults.items() if configured.get(key) != now}
+    for part in saved["param_groups"]:
+        part.update(changed)
+    optimizer.load_state_dict(saved)

@@ -1,0 +1,178 @@
+"""Sending a run's metrics to its sinks and its result file, each entry once."""
+
+import copy
+import json
+import math
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from benchmarl._core.files import replace_text
+from benchmarl.environments import TaskClass
+from benchmarl.experiment import metrics
+from benchmarl.experiment.config import ExperimentConfig
+from benchmarl.experiment.episodes import episode_returns, until_first_end
+from benchmarl.experiment.sinks.base import Sink, TorchRlSink
+from benchmarl.experiment.sinks.csv_files import CsvSink, rewind_files, synced_lengths
+from benchmarl.experiment.video import write_video
+from benchmarl.results.result_file import JsonWriter
+
+__all__ = ["JsonWriter", "Logger"]
+
+
+class Logger:
+    """`loggers` are TorchRL loggers. `json_writer` is None without ``create_json``."""
+
+    def __init__(
+        self,
+        experiment_name: str,
+        folder_name: str | os.PathLike[str],
+        experiment_config: ExperimentConfig,
+        algorithm_name: str,
+        environment_name: str,
+        task_name: str,
+        model_name: str,
+        group_map: Mapping[str, list[str]],
+        seed: int,
+        project_name: str,
+        wandb_extra_kwargs: Mapping[str, Any],
+    ) -> None:
+        self.experiment_config, self.group_map, self.seed = experiment_config, group_map, seed
+        self.algorithm_name, self.model_name = algorithm_name, model_name
+        self.environment_name, self.task_name = environment_name, task_name
+        folder = Path(folder_name).absolute()
+        self._own_folder = folder / experiment_name
+        self._finished = False
+        self._repeats_left = 0  # iterations that sinks which cannot rewind already hold
+        self.json_writer = None
+        if experiment_config.create_json:
+            names = (algorithm_name, task_name, environment_name)
+            self.json_writer = JsonWriter(folder, f"{experiment_name}.json", *names, seed)
+            self.json_writer.read_back()
+        wandb = {"project": project_name, "group": task_name, **wandb_extra_kwargs}
+        self.loggers: list[Any] = [
+            _open_sink(kind, experiment_name, folder, wandb)
+            for kind in dict.fromkeys(experiment_config.loggers)
+        ]
+
+    def log(self, dict_to_log: Mapping[str, Any], step: int | None = None) -> None:
+        """Log scalars by name."""
+        for sink in self._listening():
+            sink.write(dict_to_log, step)
+
+    def log_hparams(self, **kwargs: Any) -> None:
+        names = ("algorithm_name", "model_name", "task_name", "environment_name", "seed")
+        settings = {**{name: getattr(self, name) for name in names}, **kwargs}
+        as_text = json.loads(json.dumps(settings, default=str))
+        for sink in self._listening():
+            sink.write_settings(as_text)
+
+    def log_collection(
+        self, batch: TensorDictBase, task: TaskClass, total_frames: int, step: int
+    ) -> float:
+        """Returns the mean return of the episodes that ended in the batch; NaN if none did."""
+        values = metrics.collection_metrics(batch, self.group_map)
+        self.log({**values, **task.log_info(batch)}, step)
+        mean_return = values.get("collection/reward/episode_reward_mean", math.nan)
+        if math.isnan(mean_return):
+            warnings.warn("No episode ended in a batch, so it has no return to log.", stacklevel=1)
+        return mean_return
+
+    def log_training(self, group: str, training_td: TensorDictBase, step: int) -> None:
+        self.log(metrics.training_metrics(group, training_td), step)
+
+    def log_evaluation(
+        self,
+        rollouts: list[TensorDictBase],
+        total_frames: int,
+        step: int,
+        video_frames: Sequence[np.ndarray] | None = None,
+    ) -> None:
+        """Cuts each of the list's episodes after its first done step, in place, and logs them."""
+        rollouts[:] = map(until_first_end, rollouts)
+        returns = episode_returns(rollouts, self.group_map)
+        self.log(metrics.evaluation_metrics(rollouts, returns, self.group_map), step)
+        if self.json_writer is not None:
+            due = total_frames // self.experiment_config.evaluation_interval
+            self.json_writer.append(total_frames, returns, due)
+            self._share_results()
+        path = self._own_folder / "videos" / f"eval_video_{step}.mp4"
+        if video_frames and self.loggers and write_video(path, video_frames):
+            for sink in self._listening():
+                sink.write_video(path, video_frames, step)
+
+    def commit(self) -> None:
+        """End the current step."""
+        for sink in self._listening():
+            sink.commit()
+
+    def finish(self) -> None:
+        self._repeats_left = 0
+        for sink in self._listening():
+            sink.finish()
+        self._finished = True
+
+    def _log_absolute(self, returns: Mapping[str, Tensor]) -> None:
+        if self.json_writer is not None:
+            self.json_writer.write_absolute(returns)
+            self._share_results()
+
+    def _end_iteration(self, iterations_done: int) -> None:
+        self.commit()
+        if self._repeats_left:
+            self._repeats_left -= 1
+        elif not all(sink.can_rewind for sink in self._listening()):
+            self._own_folder.mkdir(exist_ok=True)
+            replace_text(self._sent_marker, str(iterations_done))
+
+    def _state_dict(self) -> dict[str, Any]:
+        results = copy.deepcopy(self.json_writer.evaluations()) if self.json_writer else None
+        return {"results": results, "csv_lengths": synced_lengths(self._own_folder / "scalars")}
+
+    def _rewind(self, state: Mapping[str, Any] | None, iterations_done: int) -> None:
+        """Go back to a checkpoint's logs, or without one to the start."""
+        state = state or {"results": {}, "csv_lengths": {}}
+        if self.json_writer is not None and state["results"] is not None:
+            self.json_writer.replace(state["results"])
+        rewind_files(self._own_folder / "scalars", state["csv_lengths"])
+        for sink in self._listening():
+            sink.rewind(iterations_done)
+        if self._sent_marker.exists():
+            self._repeats_left = max(int(self._sent_marker.read_text()) - iterations_done, 0)
+
+    @property
+    def _sent_marker(self) -> Path:
+        return self._own_folder / "iterations_sent.txt"
+
+    def _share_results(self) -> None:
+        for sink in self._listening():
+            if self.json_writer is not None and self.json_writer.path.exists():
+                sink.write_results(self.json_writer.path)
+
+    def _listening(self) -> list[Sink]:
+        sinks = [one if isinstance(one, Sink) else TorchRlSink(one) for one in self.loggers]
+        if self._finished:  # a script may still evaluate after its run
+            return [sink for sink in sinks if isinstance(sink, CsvSink)]
+        return [sink for sink in sinks if sink.can_rewind or not self._repeats_left]
+
+
+def _open_sink(kind: str, name: str, folder: Path, wandb_arguments: Mapping[str, Any]) -> Sink:
+    if kind == "wandb":
+        from benchmarl.experiment.sinks.wandb_run import WandbSink
+
+        return WandbSink(name, folder, wandb_arguments)
+    if kind == "tensorboard":
+        from benchmarl.experiment.sinks.tensorboard_events import TensorboardSink
+
+        return TensorboardSink(name, folder)
+    if kind == "mlflow":
+        from benchmarl.experiment.sinks.mlflow_run import MlflowSink
+
+        return MlflowSink(name, folder)
+    return CsvSink(name, folder)

@@ -1,0 +1,132 @@
+"""The training loop."""
+
+import math
+import sys
+import time
+from typing import Any
+
+from torch import Tensor
+from tqdm import tqdm
+
+from benchmarl._core.signals import StopRequest
+from benchmarl.experiment.finite import check_steps
+from benchmarl.experiment.persistence import crossed
+from benchmarl.results.intervals import estimate_mean
+
+
+class TrainingLoop:
+    def __init__(self, experiment: Any) -> None:
+        self._experiment = experiment
+        self._latest_returns: Tensor | None = None  # set if the last iteration was evaluated
+
+    def run(self) -> None:
+        experiment, persistence = self._experiment, self._experiment._persistence
+        done = experiment.n_iters_performed
+        if not self._iterations_left():
+            print("The budget is already used. Raise experiment.max_n_frames to train further.")
+        progress = tqdm(initial=done, total=done + self._iterations_left(), unit="iteration")
+        with StopRequest() as stop, progress:
+            while self._iterations_left() and not stop.received:
+                frames_before = experiment.total_frames
+                with experiment._stream:
+                    self.iterate()
+                persistence.save_if_due(frames_before)
+                if not math.isnan(experiment.mean_return):
+                    progress.set_description(f"mean return = {experiment.mean_return:.4g}", False)
+                progress.update()
+            if stop.received or experiment.config.checkpoint_at_end:
+                persistence.save()
+        if stop.received:
+            print(f"Saved {persistence.last_checkpoint}", file=sys.stderr)
+            print(f"Resume with: {persistence.resume_command()}", file=sys.stderr)
+            raise stop.exception()
+        self._conclude()
+
+    def iterate(self) -> None:
+        experiment, logger = self._experiment, self._experiment.logger
+        step, frames_before = experiment.n_iters_performed, experiment.total_frames
+        started = time.perf_counter()
+        batch = experiment.collector.collect()
+        check_steps(batch, experiment.group_map, frames_before)
+        experiment.total_frames += batch.numel()
+        experiment.mean_return = logger.log_collection(
+            batch, experiment.task, experiment.total_frames, step
+        )
+        collected = time.perf_counter()
+        experiment._notify("on_batch_collected", batch)
+        batch = batch.detach()
+        if experiment.callbacks:
+            check_steps(batch, experiment.group_map, frames_before)
+
+        for group in list(experiment.train_group_map):
+            updates = experiment._learner.train(group, batch)
+            logger.log_training(group, updates, step)
+            experiment._notify("on_train_end", updates, group)
+            experiment._learner.advance_exploration(group, batch.numel())
+        trained = time.perf_counter()
+
+        interval = experiment.config.evaluation_interval
+        is_due = step == 0 or crossed(frames_before, experiment.total_frames, interval)
+        self._latest_returns = None
+        if is_due and self._evaluates():
+            self._latest_returns = experiment._evaluate()
+            experiment._evaluator.consider(self._latest_returns)
+
+        elapsed = time.perf_counter() - started
+        experiment.total_time += elapsed
+        bookkeeping = {
+            "timers/collection_time": collected - started,
+            "timers/training_time": trained - collected,
+            "timers/iteration_time": elapsed,
+            "timers/total_time": experiment.total_time,
+            "counters/current_frames": batch.numel(),
+            "counters/total_frames": experiment.total_frames,
+            "counters/iter": step,
+        }
+        logger.log(bookkeeping, step)
+        experiment.n_iters_performed += 1
+        logger._end_iteration(experiment.n_iters_performed)
+
+    def _iterations_left(self) -> int:
+        """Read anew each time, because a callback may change the budget."""
+        experiment, config = self._experiment, self._experiment.config
+        left = []
+        if config.max_n_iters is not None:
+            left.append(config.max_n_iters - experiment.n_iters_performed)
+        if config.max_n_frames is not None:
+            frames = config.max_n_frames - experiment.total_frames
+            left.append(-(-frames // experiment.collector.frames_per_batch))
+        return max(min(left), 0)
+
+    def _evaluates(self) -> bool:
+        config = self._experiment.config
+        return config.evaluation and bool(config.loggers or config.create_json)
+
+    def _conclude(self) -> None:
+        """Measure the final and the best policy, and say where everything is."""
+        experiment, evaluator = self._experiment, self._experiment._evaluator
+        lines = {}
+        if self._evaluates():
+            final = self._latest_returns
+            if final is None:  # it must stand for "best" too, or that could be an early policy
+                final = evaluator.measure_current()["return"]
+                evaluator.consider(final)
+            lines["Final return"] = _describe(final)
+            if experiment.logger.json_writer is not None:
+                absolute = evaluator.measure_best()
+                experiment.logger._log_absolute(absolute)
+                best = _describe(absolute["return"])
+                lines["Best policy"] = f"{best}, from frame {evaluator.best_frames}"
+                lines["Results"] = str(experiment.logger.json_writer.path)
+        elif not math.isnan(experiment.mean_return):
+            lines["Final return"] = f"{experiment.mean_return:.4g} (in training)"
+        lines["Run folder"] = str(experiment.folder_name)
+        if experiment._persistence.last_checkpoint:
+            lines["Checkpoint"] = str(experiment._persistence.last_checkpoint)
+        for label, text in lines.items():
+            print(f"{label + ':':<14}{text}")
+
+
+def _describe(returns: Tensor) -> str:
+    estimate = estimate_mean(returns.tolist())
+    return f"{estimate.mean:.4g} (95% interval: {estimate.interval()}; {len(returns)} episodes)"

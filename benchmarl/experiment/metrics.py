@@ -1,0 +1,56 @@
+"""The named scalars that describe a collected batch, an update and an evaluation."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from benchmarl.environments.specs import as_key
+from benchmarl.experiment.episodes import group_values
+
+
+def collection_metrics(batch: TensorDictBase, groups: Iterable[str]) -> dict[str, float]:
+    """Returns are left out if no episode ended in the ``[envs, T]`` batch."""
+    rewards = torch.stack([group_values(batch, group, "reward") for group in groups])
+    metrics = _spread("collection/reward/reward", rewards)
+    ended = batch.get(("next", "done")).squeeze(-1)
+    if ended.any():
+        returns = {group: group_values(batch, group, "episode_reward")[ended] for group in groups}
+        metrics |= _return_metrics("collection", returns)
+    for owner in [(), *((group,) for group in groups)]:
+        info = batch.get(("next", *owner, "info"), None)
+        if isinstance(info, TensorDictBase):
+            metrics |= _means(("collection", *owner, "info"), info)
+    return metrics
+
+
+def training_metrics(group: str, updates: TensorDictBase) -> dict[str, float]:
+    return _means(("train", group), updates)
+
+
+def evaluation_metrics(
+    episodes: Sequence[TensorDictBase], returns: Mapping[str, Tensor], groups: Iterable[str]
+) -> dict[str, float]:
+    metrics = _return_metrics("eval", {group: returns[f"{group}_return"] for group in groups})
+    return metrics | {"eval/reward/episode_len_mean": sum(map(len, episodes)) / len(episodes)}
+
+
+def _return_metrics(phase: str, returns: Mapping[str, Tensor]) -> dict[str, float]:
+    metrics = _spread(f"{phase}/reward/episode_reward", torch.stack([*returns.values()]).mean(0))
+    for group, values in returns.items():
+        metrics |= _spread(f"{phase}/{group}/reward/episode_reward", values)
+    return metrics
+
+
+def _spread(name: str, values: Tensor) -> dict[str, float]:
+    summaries = {"min": values.min(), "mean": values.mean(), "max": values.max()}
+    return {f"{name}_{suffix}": value.item() for suffix, value in summaries.items()}
+
+
+def _means(prefix: tuple[str, ...], data: TensorDictBase) -> dict[str, float]:
+    return {
+        "/".join(as_key(prefix, key)): values.float().mean().item()
+        for key, values in data.items(True, True)
+        if torch.is_tensor(values)
+    }

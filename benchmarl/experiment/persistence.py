@@ -1,0 +1,202 @@
+"""When a run saves, what it saves, and how it picks up again."""
+
+import math
+import shlex
+import time
+import warnings
+from collections import OrderedDict
+from pathlib import Path
+from typing import Any
+
+from benchmarl.errors import CheckpointError
+from benchmarl.experiment import fit
+from benchmarl.experiment.checkpoint import load_checkpoint, load_newest, save_checkpoint
+from benchmarl.experiment.finite import check_weights
+from benchmarl.experiment.run_config import FORMAT_VERSION, foreign_run, run_document
+from benchmarl.experiment.run_folder import folder_of
+from benchmarl.results.result_file import ABSOLUTE_METRICS
+
+_COUNTERS = ("total_time", "total_frames", "n_iters_performed")
+
+
+def crossed(before: int, after: int, interval: int) -> bool:
+    """Whether a multiple of `interval` lies in ``(before, after]``. 0 means never."""
+    return interval > 0 and before // interval < after // interval
+
+
+class Persistence:
+    """A checkpoint is the sum of the states of the experiment's parts."""
+
+    def __init__(self, experiment: Any) -> None:
+        self._experiment = experiment
+        self.last_checkpoint: Path | None = None
+        self.restored_from: Path | None = None
+        self._pending: dict[str, Any] | None = None  # read, and not yet loaded into the parts
+        self._logs: dict[str, Any] | None = None
+        self._must_rewind = False
+        self._saved_frames: int | None = None
+        self._saved_at = time.monotonic()
+        self._saved_seed = experiment.seed
+        self._caveats: list[str] = []
+
+    def read_checkpoint(self) -> None:
+        """Open ``restore_file`` before anything is built, so that a bad one fails at once."""
+        config = self._experiment.config
+        if config.restore_file is None:
+            return
+        self.restored_from, self._must_rewind = folder_of(config.restore_file), True
+        path, location = Path(config.restore_file).expanduser(), config.restore_map_location
+        if self.restored_from is None or path.is_file():
+            self.last_checkpoint, self._pending = path, load_checkpoint(path, location)
+        elif newest := load_newest(self.restored_from, location):
+            self.last_checkpoint, self._pending = newest
+        else:
+            self._caveats.append("The run never saved, so it starts again from its beginning.")
+        if self._pending is not None:
+            fit.check_settings_fit(self._pending["run"]["settings"], self._experiment._settings())
+
+    def load_what_was_read(self) -> None:
+        state, self._pending = self._pending, None
+        if state is not None:
+            self._experiment.load_state_dict(state)
+            is_here = self.restored_from == self._experiment.folder_name.resolve()
+            self._saved_frames = self._experiment.total_frames if is_here else None
+
+    def state_dict(self) -> OrderedDict[str, Any]:
+        experiment = self._experiment
+        counters = {name: getattr(experiment, name) for name in _COUNTERS}
+        counters["mean_return"] = (
+            None if math.isnan(experiment.mean_return) else experiment.mean_return
+        )
+        state: OrderedDict[str, Any] = OrderedDict(format_version=FORMAT_VERSION, state=counters)
+        for group, loss in experiment.losses.items():
+            buffer = experiment.replay_buffers[group]
+            is_kept = len(buffer) and not experiment.config.exclude_buffer_from_checkpoint
+            state[f"loss_{group}"] = loss.state_dict()
+            state[f"buffer_{group}"] = buffer.state_dict() if is_kept else None
+        state["collector"] = experiment.collector.state_dict()
+        state["run"] = {
+            "settings": experiment._settings().describe(),
+            "spaces": self._spaces(),
+            "learner": experiment._learner.state_dict(),
+            "evaluator": experiment._evaluator.state_dict(),
+            "logs": experiment.logger._state_dict(),
+            "random": experiment._stream.state_dict(),
+        }
+        return state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if "run" not in state:
+            raise foreign_run(Path("The state"))
+        experiment, run = self._experiment, state["run"]
+        self._check_fit(state)
+        for name in _COUNTERS:
+            setattr(experiment, name, state["state"][name])
+        mean_return = state["state"]["mean_return"]
+        experiment.mean_return = math.nan if mean_return is None else mean_return
+        for group, loss in experiment.losses.items():
+            loss.load_state_dict(state[f"loss_{group}"])
+        for group, saved in self._buffers_to_load(state).items():
+            experiment.replay_buffers[group].load_state_dict(saved)
+        experiment.collector.load_state_dict(state["collector"])
+        experiment._learner.load_state_dict(run["learner"])
+        experiment._evaluator.load_state_dict(run["evaluator"])
+        experiment._stream.load_state_dict(run["random"])
+        self._logs, self._must_rewind = run["logs"], True
+        self._saved_seed = run["settings"]["seed"]
+        if reason := experiment.collector.inexact_because:
+            self._caveats.append(f"Starting fresh episodes in place of the open ones: {reason}.")
+        if (
+            experiment.total_frames
+            and not experiment.on_policy
+            and not self._buffers_to_load(state)
+        ):
+            self._caveats.append("The checkpoint holds no replay buffer, so it starts empty.")
+
+    def prepare_to_train(self) -> None:
+        """Make the folder match the loaded state. Until now, its history was only read."""
+        experiment = self._experiment
+        if self._saved_seed != experiment.seed:
+            raise CheckpointError(
+                f"seed is {experiment.seed}, but the checkpoint was trained with "
+                f"{self._saved_seed}. Another seed can evaluate it, but not continue it."
+            )
+        if self._must_rewind:
+            results, kept = experiment.logger.json_writer, (self._logs or {}).get("results") or {}
+            finished_later = bool(
+                results and ABSOLUTE_METRICS in results.run_data and results.evaluations() != kept
+            )
+            aside = experiment._folder.set_aside_future(
+                experiment.total_frames, logs_are_ahead=finished_later
+            )
+            if aside:
+                self._caveats.append(f"What the run saved after this point is now in {aside}.")
+            experiment.logger._rewind(self._logs, experiment.n_iters_performed)
+            self._must_rewind = False
+        self.write_config()
+        while self._caveats:
+            warnings.warn(self._caveats.pop(0), stacklevel=1)
+        self._saved_at = time.monotonic()
+
+    def write_config(self) -> None:
+        experiment = self._experiment
+        experiment._folder.write_config(run_document(experiment.name, experiment._settings()))
+
+    def save_if_due(self, frames_before: int) -> None:
+        experiment, config = self._experiment, self._experiment.config
+        overdue = 0 < config.checkpoint_minutes * 60 <= time.monotonic() - self._saved_at
+        if overdue or crossed(frames_before, experiment.total_frames, config.checkpoint_interval):
+            try:
+                self.save()
+            except CheckpointError as error:  # stopping now would lose more than going on
+                warnings.warn(f"{error} Training goes on.", stacklevel=1)
+
+    def save(self) -> None:
+        experiment, frames = self._experiment, self._experiment.total_frames
+        if frames == self._saved_frames:
+            return
+        for group, loss in experiment.losses.items():
+            check_weights(group, loss, frames)
+        keep = experiment.config.keep_checkpoints_num
+        self.last_checkpoint = save_checkpoint(
+            experiment.state_dict(), experiment.folder_name, frames, keep
+        )
+        self._saved_frames, self._saved_at = frames, time.monotonic()
+
+    def resume_command(self) -> str:
+        return f"benchmarl resume {shlex.quote(str(self._experiment.folder_name))}"
+
+    def _check_fit(self, state: dict[str, Any]) -> None:
+        """Refuse before any part has changed."""
+        experiment, saved = self._experiment, state["run"]["settings"]
+        settings = experiment._settings()
+        fit.check_settings_fit(saved, settings)
+        for group, loss in experiment.losses.items():
+            fit.check_weights_fit(state.get(f"loss_{group}"), loss, group, saved, settings)
+        for stored in self._buffers_to_load(state).values():
+            fit.check_spaces_fit(state["run"]["spaces"], self._spaces(), saved, settings)
+            capacity = experiment.config.off_policy_memory_size
+            if not experiment.on_policy and stored.get("length", 0) > capacity:
+                raise CheckpointError(
+                    f"experiment.off_policy_memory_size is {capacity}, but the checkpoint's "
+                    f"buffer holds {stored['length']} frames."
+                )
+
+    def _buffers_to_load(self, state: dict[str, Any]) -> dict[str, Any]:
+        experiment = self._experiment
+        # The next on-policy batch replaces every row, so an old one matters only if it fits.
+        outdated = experiment.on_policy and state["run"]["spaces"] != self._spaces()
+        if experiment._evaluates_only or outdated:
+            return {}
+        saved = {group: state.get(f"buffer_{group}") for group in experiment.replay_buffers}
+        return {group: one for group, one in saved.items() if one is not None}
+
+    def _spaces(self) -> dict[str, Any]:
+        experiment = self._experiment
+        specs = (experiment.observation_spec, experiment.action_spec, experiment.state_spec)
+        return {
+            str(key): list(leaf.shape)
+            for spec in specs
+            if spec is not None
+            for key, leaf in spec.items(True, True)
+        }

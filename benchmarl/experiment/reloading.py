@@ -1,0 +1,72 @@
+"""Rebuilding a stored run's settings, with the user's changes."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarl._core.names import suggestion
+from benchmarl._core.settings import check_names, field_names
+from benchmarl.environments.registry import defaults_of
+from benchmarl.environments.task_settings import merge_task_settings
+from benchmarl.errors import CheckpointError, SettingNameError
+from benchmarl.experiment.checkpoint import load_checkpoint
+from benchmarl.experiment.checks import is_available
+from benchmarl.experiment.config import DEVICE_KEYS
+from benchmarl.experiment.run_config import CONFIG_FILE, RunSettings, read_run_settings
+from benchmarl.experiment.run_folder import folder_of
+
+
+def stored_settings(path: str | os.PathLike[str], changes: Mapping[str, Any]) -> RunSettings:
+    """The settings that continue the run at `path`. A key without a section is the experiment's."""
+    folder = folder_of(Path(path))
+    if folder is None:
+        load_checkpoint(Path(path))  # says so if the file is damaged or foreign
+        raise CheckpointError(
+            f"{path} does not lie in a run folder's checkpoints, so there is no {CONFIG_FILE} "
+            "to rebuild it from. Put it back, or give it as experiment.restore_file."
+        )
+    settings = read_run_settings(folder)
+    config = settings.config
+    config.restore_file, config.restore_map_location = str(path), None
+    config.save_folder = None  # it continues where it lies now
+    for key in DEVICE_KEYS:
+        device = str(getattr(config, key))
+        changed = key in changes or f"experiment.{key}" in changes
+        if device.startswith(("cuda", "mps", "xpu")) and not changed:
+            if is_available(torch.device(device)):
+                continue
+            warnings.warn(f"There is no {device} here, so the run uses the CPU.", stacklevel=1)
+            setattr(config, key, "cpu")
+    for key, value in changes.items():
+        _apply(settings, key, value)
+    return settings
+
+
+def _apply(settings: RunSettings, key: str, value: Any) -> None:
+    configs = {
+        "experiment": settings.config,
+        "algorithm": settings.algorithm_config,
+        "model": settings.model_config,
+        "critic_model": settings.critic_model_config,
+    }
+    section, _, name = key.partition(".") if "." in key else ("experiment", "", key)
+    if key == "seed":
+        settings.seed = value
+    elif key in (*configs, "task", "preset"):
+        raise CheckpointError(f"{key} cannot change within a run. Start a new run instead.")
+    elif section == "task":
+        task = settings.task
+        known = {**task.config, **defaults_of(task)}
+        task.config[name] = merge_task_settings(known, {name: value})[name]
+    elif section in configs:
+        config, (name, _, inner) = configs[section], name.partition(".")
+        check_names(section, [name], field_names(type(config)))
+        current = getattr(config, name)
+        setattr(config, name, {**(current or {}), inner: value} if inner else value)
+    else:
+        hint = suggestion(section, [*configs, "task"])
+        raise SettingNameError(f"There is no section {section!r} in '{key}'. {hint}")

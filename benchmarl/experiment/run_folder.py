@@ -1,0 +1,107 @@
+"""A run's folder: its name, its lock, and where a restored run continues."""
+
+import re
+import shutil
+import uuid
+import zipfile
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from benchmarl._core.files import replace_text
+from benchmarl._core.yaml_files import to_yaml
+from benchmarl.errors import CheckpointError, UsageError
+from benchmarl.experiment.checkpoint import CHECKPOINTS, checkpoints_in
+from benchmarl.experiment.run_config import CONFIG_FILE, read_run_document
+
+_NOT_IN_A_FILE_NAME = re.compile(r"[^\w.+-]")
+_default_parents: list[Callable[[], Path | None]] = []
+
+
+def runs_default_to(find_parent: Callable[[], Path | None]) -> None:
+    """Ask `find_parent` where runs without a ``save_folder`` go. Hydra's folder reaches us so."""
+    _default_parents.append(find_parent)
+
+
+def folder_of(restore_path: str | Path) -> Path | None:
+    """The run folder that a path names or lies in; None for a checkpoint that was copied out."""
+    path = Path(restore_path).expanduser().resolve()
+    if not path.exists():
+        raise CheckpointError(f"{restore_path} does not exist.")
+    if path.is_file():
+        folder = path.parent.parent
+        in_a_run = (folder / CONFIG_FILE).exists() or (folder / "config.pkl").exists()
+        return folder if path.parent.name == CHECKPOINTS and in_a_run else None
+    if path.name == CHECKPOINTS:
+        return path.parent
+    inside = [one.parent for one in path.glob(f"*/{CONFIG_FILE}") if one.parent.name != ".hydra"]
+    if (path / CONFIG_FILE).exists() or not inside:
+        return path
+    if len(inside) > 1:
+        raise CheckpointError(f"{path} holds {len(inside)} runs. Name one, such as {inside[0]}.")
+    return inside[0]
+
+
+class RunFolder:
+    def __init__(self, label: str, save_folder: str | None, restored_from: Path | None) -> None:
+        self._restored_from = restored_from
+        if restored_from is None:
+            stamp = f"{uuid.uuid4().hex[:8]}_{datetime.now():%y_%m_%d-%H_%M_%S}"
+            self.name = folder_name = f"{_NOT_IN_A_FILE_NAME.sub('_', label)}__{stamp}"
+            parent = next(filter(None, (find() for find in _default_parents)), Path.cwd())
+        else:  # the files keep their name even if the folder was renamed
+            self.name = read_run_document(restored_from)["name"]
+            parent, folder_name = restored_from.parent, restored_from.name
+        self.path = Path(save_folder or parent).expanduser().absolute() / folder_name
+        # One lock object per process and folder: a script may reload a run that it has not closed.
+        self._lock = FileLock(self.path.resolve() / ".lock", is_singleton=True, thread_local=False)
+        self.is_claimed = False
+
+    def claim(self) -> None:
+        """Create the folder and become its only writer. The system frees the lock on any exit."""
+        if self.is_claimed:
+            return
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            raise UsageError(f"Another process is writing to {self.path}. Stop it first.") from None
+        except OSError as error:
+            raise UsageError(
+                f"Cannot write to {self.path}: {error.strerror}. Set experiment.save_folder."
+            ) from None
+        self.is_claimed = True
+        source = self._restored_from
+        is_a_move = source is not None and not (self.path / CONFIG_FILE).exists()
+        if source is not None and is_a_move and (source / self.name).is_dir():
+            shutil.copytree(source / self.name, self.path / self.name, dirs_exist_ok=True)
+
+    def release(self) -> None:
+        if self.is_claimed:
+            self.is_claimed = False
+            self._lock.release()
+
+    def write_config(self, document: dict[str, Any]) -> None:
+        replace_text(self.path / CONFIG_FILE, to_yaml(document))
+
+    def buffer_folder(self, group: str) -> Path:
+        return self.path / f"buffer_{_NOT_IN_A_FILE_NAME.sub('_', group)}"
+
+    def set_aside_future(self, frames: int, *, logs_are_ahead: bool) -> Path | None:
+        """Before training on from an older checkpoint, keep what came after it. Returns where."""
+        later = [path for saved_at, path in checkpoints_in(self.path).items() if saved_at > frames]
+        if not later and not logs_are_ahead:
+            return None
+        aside = self.path / "superseded" / f"{datetime.now():%y_%m_%d-%H_%M_%S_%f}"
+        aside.mkdir(parents=True)
+        logs = [*self.path.glob("*.json"), self.path / CONFIG_FILE]
+        # Zipped, so that a search for result files finds each run once.
+        with zipfile.ZipFile(aside / "logs.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+            for path in (*logs, *(self.path / self.name / "scalars").glob("*.csv")):
+                archive.write(path, path.relative_to(self.path))
+        for path in later:
+            path.rename(aside / path.name)
+        return aside

@@ -1,0 +1,1 @@
+"""Where metrics go. Each sink is also the TorchRL logger of its kind."""

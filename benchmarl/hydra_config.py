@@ -1,0 +1,149 @@
+"""From Hydra's composed config to the library's objects."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import MISSING, DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from benchmarl._core.names import dotted_path
+from benchmarl._core.settings import Settings, check_names, default_values, field_names, from_values
+from benchmarl.algorithms import AlgorithmConfig, algorithm_config_registry
+from benchmarl.environments import Task, TaskClass, _task_class_registry, task_config_registry
+from benchmarl.environments.task_settings import merge_task_settings
+from benchmarl.errors import UsageError
+from benchmarl.experiment import Callback, Experiment, ExperimentConfig
+from benchmarl.experiment.run_folder import runs_default_to
+from benchmarl.models import ModelConfig, SequenceModelConfig, model_config_registry
+
+__all__ = [
+    "load_algorithm_config_from_hydra",
+    "load_experiment_config_from_hydra",
+    "load_experiment_from_hydra",
+    "load_model_config_from_hydra",
+    "load_task_config_from_hydra",
+    "reload_experiment_from_file",
+]
+
+
+def load_experiment_from_hydra(
+    cfg: DictConfig, task_name: str, callbacks: Sequence[Callback] = ()
+) -> Experiment:
+    """The root config as an experiment. `task_name` is ``family/task``."""
+    for group in ("algorithm", "task", "experiment", "model", "critic_model"):
+        if group not in cfg:
+            raise UsageError(f"The config has no '{group}'. List it under 'defaults'.")
+    return Experiment(
+        task=load_task_config_from_hydra(cfg.task, task_name),
+        algorithm_config=load_algorithm_config_from_hydra(cfg.algorithm),
+        model_config=load_model_config_from_hydra(cfg.model),
+        seed=cfg.get("seed", 0),
+        config=load_experiment_config_from_hydra(cfg.experiment),
+        critic_model_config=_model_config(_values(cfg.critic_model), "critic_model"),
+        callbacks=callbacks,
+    )
+
+
+def load_task_config_from_hydra(cfg: DictConfig, task_name: str) -> TaskClass:
+    member = task_config_registry.lookup(task_name)
+    return member.get_task(merge_task_settings(member._defaults(), _values(cfg)))
+
+
+def load_experiment_config_from_hydra(cfg: DictConfig) -> ExperimentConfig:
+    return from_values(_schema_of(cfg, ExperimentConfig) or ExperimentConfig, _values(cfg))
+
+
+def load_algorithm_config_from_hydra(cfg: DictConfig) -> AlgorithmConfig:
+    config_class = _schema_of(cfg, AlgorithmConfig)
+    if config_class is None:
+        raise UsageError(
+            "The algorithm's YAML file does not say which algorithm it configures. "
+            "Begin it with a line such as 'defaults: [mappo, _self_]'."
+        )
+    return from_values(config_class, _values(cfg))
+
+
+def load_model_config_from_hydra(cfg: DictConfig) -> ModelConfig:
+    """A node with ``layers`` becomes a sequence of ``l1``, ``l2`` and so on."""
+    return _model_config(_values(cfg), "model")
+
+
+def reload_experiment_from_file(restore_file: str | os.PathLike[str]) -> Experiment:
+    """Rebuild a run from a checkpoint or its folder, however the run was started."""
+    return Experiment.reload_from_file(restore_file)
+
+
+def _model_config(values: dict[str, Any], section: str) -> ModelConfig:
+    if "layers" not in values:
+        if "name" not in values:
+            raise UsageError(f"{section} needs a name, such as 'name: mlp'.")
+        return model_config_registry.lookup(values["name"])._from_values(values, section)
+    check_names(section, values, ["layers", "intermediate_sizes"])
+    names = [f"l{number}" for number in range(1, len(values["layers"]) + 1)]
+    check_names(f"{section}.layers", values["layers"], names)
+    layers = [_model_config(values["layers"][name], f"{section}.layers.{name}") for name in names]
+    return SequenceModelConfig(layers, values.get("intermediate_sizes", []))
+
+
+def _values(cfg: DictConfig) -> dict[str, Any]:
+    try:
+        values: Any = OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True)
+    except MissingMandatoryValue as error:
+        raise UsageError(f"{error.full_key} has no default, so it needs a value.") from error
+    except OmegaConfBaseException as error:
+        raise UsageError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
+    return values
+
+
+def _schema_of(cfg: DictConfig, kind: type) -> Any:
+    schema = OmegaConf.get_type(cfg)
+    return schema if isinstance(schema, type) and issubclass(schema, kind) else None
+
+
+def _register_schemas() -> None:
+    """Keep Hydra's store in step with the registries, now and on every later registration."""
+    store = ConfigStore.instance()
+
+    def add_algorithm(name: str, config_class: type[AlgorithmConfig]) -> None:
+        node = _node(config_class, _defaults(config_class, config_class._yaml_defaults()))
+        store.store(f"{name}_config", node, "algorithm")
+        store.store(name, node, "algorithm")  # a YAML file of this name comes first
+
+    def add_model(name: str, config_class: type[ModelConfig]) -> None:
+        values = {"name": name, **_defaults(config_class, config_class._yaml_defaults())}
+        store.store(name, values, "model/layers")
+
+    def add_task(name: str, member: Task) -> None:
+        key, (family, _, task) = name.replace("/", "_"), name.rpartition("/")
+        node = _node(_task_class_registry.get(key), member._defaults())
+        store.store(f"{key}_config", node, "task")
+        store.store(task, node, f"task/{family}")
+
+    experiment = _node(ExperimentConfig, _defaults(ExperimentConfig, {}))
+    store.store("experiment_config", experiment, "experiment")
+    algorithm_config_registry.listen(add_algorithm)
+    model_config_registry.listen(add_model)
+    task_config_registry.listen(add_task)
+    runs_default_to(_hydra_output_folder)
+
+
+def _defaults(config_class: type[Settings], from_yaml: Mapping[str, Any]) -> dict[str, Any]:
+    values = {**dict.fromkeys(field_names(config_class), MISSING), **default_values(config_class)}
+    as_text = {key: dotted_path(one) for key, one in values.items() if isinstance(one, type)}
+    return {**values, **as_text, **from_yaml}
+
+
+def _node(schema: type | None, values: dict[str, Any]) -> DictConfig:
+    """Hydra checks this node's keys, but not its values: those have one validation path, ours."""
+    node = OmegaConf.create(values, flags={"allow_objects": True})
+    if schema is not None:
+        node._metadata.object_type = schema
+    return node
+
+
+def _hydra_output_folder() -> Path | None:
+    return Path(HydraConfig.get().runtime.output_dir) if HydraConfig.initialized() else None

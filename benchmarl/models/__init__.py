@@ -1,0 +1,30 @@
+"""Networks for policies and critics."""
+
+from benchmarl.models.common import (
+    EnsembleModelConfig,
+    Model,
+    ModelConfig,
+    SequenceModel,
+    SequenceModelConfig,
+)
+from benchmarl.models.mlp import Mlp, MlpConfig
+from benchmarl.models.registry import model_config_registry, register_model
+
+classes = [
+    cls.__name__
+    for config in model_config_registry.values()
+    for cls in (config.associated_class(), config)
+]
+
+__all__ = [
+    "EnsembleModelConfig",
+    "Mlp",
+    "MlpConfig",
+    "Model",
+    "ModelConfig",
+    "SequenceModel",
+    "SequenceModelConfig",
+    "classes",
+    "model_config_registry",
+    "register_model",
+]

@@ -1,0 +1,55 @@
+"""Shared or per-agent weights, centralised or not: solved once for every model."""
+
+from collections.abc import Callable, Sequence
+
+from torch import Tensor, nn
+
+from benchmarl.models.common import Model
+from benchmarl.models.stacking import stack_networks
+
+
+class AgentNetworks(nn.Module):
+    """Applies a network of rows, ``[rows, *features]`` to ``[rows, out]``, for a model's agents.
+
+    The input is ``[..., agents, *features]``, or ``[..., *features]`` if the model is centralised.
+    The output is ``[..., agents, out]``, or ``[..., out]`` if it is centralised and shared.
+    With `twins`, that many independent sets of weights give an extra first output dimension.
+    """
+
+    def __init__(
+        self, networks: Sequence[nn.Module], model: Model, feature_dims: int, twins: int | None
+    ) -> None:
+        super().__init__()
+        self.n_agents, self.feature_dims, self.twins = model.n_agents, feature_dims, twins
+        self.centralised, self.shared = model.centralised, model.share_params
+        self.network = networks[0] if self.shared and twins is None else stack_networks(networks)
+
+    @classmethod
+    def build(
+        cls,
+        make_network: Callable[[], nn.Module],
+        model: Model,
+        *,
+        feature_dims: int = 1,
+        twins: int | None = None,
+    ) -> "AgentNetworks":
+        copies = (twins or 1) * (1 if model.share_params else model.n_agents)
+        networks = [make_network() for _ in range(copies)]
+        return cls(networks, model, feature_dims, twins).to(model.device)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        split = inputs.ndim - self.feature_dims
+        leading, features = inputs.shape[:split], inputs.shape[split:]
+        twins = () if self.twins is None else (self.twins,)
+        if self.shared:
+            rows = inputs.reshape(-1, *features)
+            return self.network(rows.expand(*twins, *rows.shape)).reshape(*twins, *leading, -1)
+
+        if self.centralised:
+            rows = inputs.reshape(1, -1, *features)
+        else:
+            leading = leading[:-1]
+            rows = inputs.reshape(-1, self.n_agents, *features).transpose(0, 1)
+        rows = rows.expand(self.twins or 1, self.n_agents, *rows.shape[1:]).flatten(0, 1)
+        outputs = self.network(rows)  # [twins * agents, rows, out]
+        return outputs.reshape(*twins, self.n_agents, *leading, -1).movedim(len(twins), -2)

@@ -1,0 +1,323 @@
+"""What a model is. Models are built from specs, so any model serves any algorithm."""
+
+import dataclasses
+import os
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import torch
+from tensordict import NestedKey, TensorDictBase
+from tensordict.nn import TensorDictModuleBase, TensorDictSequential
+from torchrl.data import Composite, TensorSpec, Unbounded
+
+from benchmarl._core.names import import_dotted, unknown_name
+from benchmarl._core.settings import Settings, field_values, from_values, yaml_beside
+from benchmarl._core.values import Allowed, checked
+from benchmarl._core.yaml_files import read_settings
+from benchmarl.errors import SettingNameError, UsageError
+from benchmarl.utils import DEVICE_TYPING
+
+__all__ = [
+    "EnsembleModelConfig",
+    "Model",
+    "ModelConfig",
+    "SequenceModel",
+    "SequenceModelConfig",
+    "output_has_agent_dim",
+    "parse_model_config",
+]
+
+
+def output_has_agent_dim(share_params: bool, centralised: bool) -> bool:
+    """One shared network that sees everything gives every agent the same output, so just one."""
+    return not (share_params and centralised)
+
+
+def parse_model_config(cfg: Mapping[str, Any]) -> dict[str, Any]:
+    """A model's YAML values as keywords: without ``name``, and with its classes imported."""
+    if "name" not in cfg:
+        raise UsageError("A model's config needs a 'name', such as 'name: mlp'.")
+    return {
+        key: import_dotted(value) if key.endswith("class") and isinstance(value, str) else value
+        for key, value in cfg.items()
+        if key != "name"
+    }
+
+
+class Model(TensorDictModuleBase, ABC):
+    """Maps the leaves of `input_spec` to the one leaf of `output_spec`.
+
+    Args:
+        input_has_agent_dim: inputs are ``[..., n_agents, F]``; false for a global state.
+        centralised: each output depends on all agents' inputs.
+        share_params: one set of weights serves all agents.
+        model_index: the position in a sequence.
+    """
+
+    def __init__(
+        self,
+        input_spec: Composite,
+        output_spec: Composite,
+        agent_group: str,
+        input_has_agent_dim: bool,
+        n_agents: int,
+        centralised: bool,
+        share_params: bool,
+        device: DEVICE_TYPING,
+        action_spec: Composite,
+        model_index: int,
+        is_critic: bool,
+    ) -> None:
+        super().__init__()
+        self.input_spec, self.output_spec, self.action_spec = input_spec, output_spec, action_spec
+        self.agent_group, self.n_agents = agent_group, n_agents
+        self.input_has_agent_dim = input_has_agent_dim
+        self.centralised, self.share_params = centralised, share_params
+        self.device, self.model_index, self.is_critic = device, model_index, is_critic
+        self.in_keys = list(input_spec.keys(True, True))
+        self.out_keys = list(output_spec.keys(True, True))
+        self.out_key = self.out_keys[0]
+        self.output_leaf_spec = output_spec[self.out_key]
+        self._perform_checks()
+
+    @property
+    def output_has_agent_dim(self) -> bool:
+        return output_has_agent_dim(self.share_params, self.centralised)
+
+    @property
+    def in_key(self) -> NestedKey:
+        if len(self.in_keys) > 1:
+            raise UsageError(f"{type(self).__name__} takes one input, but got {self.in_keys}.")
+        return self.in_keys[0]
+
+    @property
+    def input_leaf_spec(self) -> TensorSpec:
+        return self.input_spec[self.in_key]
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        return self._forward(tensordict)
+
+    @abstractmethod
+    def _forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """Read `in_keys`, write `out_key`, and return the tensordict."""
+
+    def _perform_checks(self) -> None:
+        """Refuse specs that the model cannot serve. Runs before a subclass's own set-up."""
+        if not self.input_has_agent_dim and not self.centralised:
+            raise UsageError("A model whose input has no agent dimension must be centralised.")
+        if len(self.out_keys) > 1:
+            raise UsageError(f"A model writes one output, but was asked for {self.out_keys}.")
+        for spec in (self.input_spec, self.output_spec):
+            part = spec.get(self.agent_group, None)
+            if part is not None and tuple(part.shape) != (self.n_agents,):
+                raise UsageError(
+                    f"The spec of group '{self.agent_group}' must have shape ({self.n_agents},), "
+                    f"not {tuple(part.shape)}."
+                )
+
+    def share_params_with(self, other_model: "Model") -> None:
+        """Copy this model's parameter values into the other's, once."""
+        ours, theirs = list(self.parameters()), list(other_model.parameters())
+        if [one.shape for one in ours] != [one.shape for one in theirs]:
+            warnings.warn("The models' layouts differ; copying only what matches.", stacklevel=2)
+        with torch.no_grad():
+            for source, destination in zip(ours, theirs, strict=False):
+                if source.shape == destination.shape:
+                    destination.copy_(source)
+
+
+@dataclasses.dataclass
+class ModelConfig(Settings, ABC):
+    """The settings of a model. Its fields reach the model's constructor as keywords."""
+
+    _section: ClassVar[str] = "model"
+
+    @staticmethod
+    @abstractmethod
+    def associated_class() -> type[Model]: ...
+
+    def get_model(
+        self,
+        input_spec: Composite,
+        output_spec: Composite,
+        agent_group: str,
+        input_has_agent_dim: bool,
+        n_agents: int,
+        centralised: bool,
+        share_params: bool,
+        device: DEVICE_TYPING,
+        action_spec: Composite,
+        model_index: int = 0,
+    ) -> Model:
+        placement = {name: value for name, value in locals().items() if name != "self"}
+        return self._build(placement)
+
+    @property
+    def is_rnn(self) -> bool:
+        return False
+
+    @property
+    def is_critic(self) -> bool:
+        return getattr(self, "_is_critic", False)
+
+    @is_critic.setter
+    def is_critic(self, value: bool) -> None:
+        self._is_critic = value
+
+    def get_model_state_spec(self, model_index: int = 0) -> Composite:
+        """One agent's recurrent state."""
+        return Composite()
+
+    @classmethod
+    def get_from_yaml(cls, path: str | os.PathLike[str] | None = None) -> Self:
+        """The defaults, or a file's settings merged over them."""
+        values = {} if path is None else read_settings(path)
+        try:
+            return cls._from_values(values, cls._section)
+        except UsageError as error:
+            raise type(error)(f"{path or cls.__name__}: {error}") from None
+
+    @classmethod
+    def _from_values(cls, values: Mapping[str, Any], section: str) -> Self:
+        values = {**cls._yaml_defaults(), **values, "name": None}
+        return from_values(cls, parse_model_config(values), section)
+
+    @classmethod
+    def _yaml_defaults(cls) -> dict[str, Any]:
+        return yaml_beside(cls, f"model/layers/{cls.associated_class().__name__.lower()}.yaml")
+
+    def _build(self, placement: dict[str, Any]) -> Model:
+        return self.associated_class()(**field_values(self), **placement, is_critic=self.is_critic)
+
+
+class SequenceModel(Model):
+    """Models applied one after another."""
+
+    def __init__(self, models: Sequence[Model]) -> None:
+        first, last = models[0], models[-1]
+        kept = ("agent_group", "input_has_agent_dim", "n_agents", "centralised", "share_params")
+        kept_too = ("input_spec", "device", "action_spec", "model_index", "is_critic")
+        placement = {name: getattr(first, name) for name in kept + kept_too}
+        super().__init__(output_spec=last.output_spec, **placement)
+        self.models = TensorDictSequential(*models)
+        self.in_keys, self.out_keys = list(self.models.in_keys), list(self.models.out_keys)
+
+    def _forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        for model in self.models.module:
+            tensordict = model(tensordict)
+        return tensordict
+
+
+class _CompositeConfig(ModelConfig):
+    """A config made of other configs."""
+
+    @abstractmethod
+    def _members(self) -> Mapping[str, ModelConfig]:
+        """Each member, under the key that a message would name it by."""
+
+    @property
+    def is_rnn(self) -> bool:
+        return any(member.is_rnn for member in self._members().values())
+
+    @property
+    def is_critic(self) -> bool:
+        return any(member.is_critic for member in self._members().values())
+
+    @is_critic.setter
+    def is_critic(self, value: bool) -> None:
+        for member in self._members().values():
+            member.is_critic = value
+
+    @classmethod
+    def get_from_yaml(cls, path: str | os.PathLike[str] | None = None) -> Self:
+        raise NotImplementedError(f"Build a {cls.__name__} from its members' configs.")
+
+    def _check(self, section: str) -> None:
+        for key, member in self._members().items():
+            if not isinstance(member, ModelConfig):
+                raise UsageError(f"{section}.{key} must be a ModelConfig, not {member!r:.80}.")
+            member._check(f"{section}.{key}")
+
+
+@dataclasses.dataclass
+class SequenceModelConfig(_CompositeConfig):
+    """Layers in a row. `intermediate_sizes` gives the width between each pair."""
+
+    model_configs: Sequence[ModelConfig]
+    intermediate_sizes: Sequence[int]
+
+    def __post_init__(self) -> None:
+        if any(isinstance(layer, EnsembleModelConfig) for layer in self.model_configs):
+            raise SettingNameError("An ensemble cannot be a layer. Put the sequences inside it.")
+
+    @staticmethod
+    def associated_class() -> type[Model]:
+        return SequenceModel
+
+    def get_model_state_spec(self, model_index: int = 0) -> Composite:
+        spec = Composite()
+        for index, layer in enumerate(self.model_configs):
+            spec.update(layer.get_model_state_spec(model_index=index))
+        return spec
+
+    def _members(self) -> Mapping[str, ModelConfig]:
+        return {f"layers.l{index + 1}": layer for index, layer in enumerate(self.model_configs)}
+
+    def _check(self, section: str) -> None:
+        super()._check(section)
+        key, n_layers = f"{section}.intermediate_sizes", len(self.model_configs)
+        sizes = checked(key, self.intermediate_sizes, list[int], Allowed(at_least=1))
+        if n_layers == 0:
+            raise UsageError(f"{section} is a sequence without layers.")
+        if len(sizes) != n_layers - 1:
+            raise UsageError(f"{key} is {sizes}, but {n_layers} layers need {n_layers - 1} sizes.")
+        self.intermediate_sizes = sizes
+
+    def _build(self, placement: dict[str, Any]) -> Model:
+        self._check(self._section)
+        group, n_agents = placement["agent_group"], placement["n_agents"]
+        per_agent = output_has_agent_dim(placement["share_params"], placement["centralised"])
+        prefix = f"_{group}_critic" if self.is_critic else f"_{group}"
+        links = [
+            Composite(
+                {f"{prefix}_intermediate_{index}": Unbounded((n_agents,) * per_agent + (size,))},
+                device=placement["device"],
+            )
+            for index, size in enumerate(self.intermediate_sizes)
+        ]
+        specs = [placement["input_spec"], *links, placement["output_spec"]]
+        later = {"input_has_agent_dim": per_agent, "centralised": not per_agent}
+        models = []
+        for index, layer in enumerate(self.model_configs):
+            own = {"input_spec": specs[index], "output_spec": specs[index + 1]}
+            own |= {"model_index": index, **(later if index else {})}
+            models.append(layer.get_model(**{**placement, **own}))
+        return SequenceModel(models)
+
+
+class EnsembleModel(Model):
+    """Names ensembles in run folders. Each group gets its member's model, never this class."""
+
+
+@dataclasses.dataclass
+class EnsembleModelConfig(_CompositeConfig):
+    """A model per group."""
+
+    model_configs_map: dict[str, ModelConfig]
+
+    @staticmethod
+    def associated_class() -> type[Model]:
+        return EnsembleModel
+
+    def get_model(self, agent_group: str, **kwargs: Any) -> Model:  # type: ignore[override]
+        return self._member(agent_group).get_model(agent_group=agent_group, **kwargs)
+
+    def _member(self, group: str) -> ModelConfig:
+        if group not in self.model_configs_map:
+            raise unknown_name("group for the model ensemble:", group, self.model_configs_map)
+        return self.model_configs_map[group]
+
+    def _members(self) -> Mapping[str, ModelConfig]:
+        return self.model_configs_map

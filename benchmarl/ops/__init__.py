@@ -1,0 +1,1 @@
+"""The equations, as pure tensor functions. Nothing here waits for the device."""

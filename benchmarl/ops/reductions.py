@@ -1,0 +1,50 @@
+"""From per-agent terms to one number."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_DISTANCES = {
+    "l1": functional.l1_loss,
+    "l2": functional.mse_loss,
+    "smooth_l1": functional.smooth_l1_loss,
+}
+DISTANCE_NAMES = tuple(_DISTANCES)
+
+
+def distance(prediction: Tensor, target: Tensor, kind: str) -> Tensor:
+    """Elementwise. `target` broadcasts to `prediction`."""
+    return _DISTANCES[kind](prediction, target.expand_as(prediction), reduction="none")
+
+
+def weighted_mean(terms: Tensor, weight: Tensor | None) -> Tensor:
+    """sum(w x) / sum(w), with w broadcast to x. A term of weight 0 may hold anything."""
+    if weight is None:
+        return terms.mean()
+    weight = weight.expand_as(terms)
+    total = (terms.masked_fill(weight == 0, 0.0) * weight).sum()
+    return total / weight.sum().clamp_min(torch.finfo(terms.dtype).tiny)
+
+
+def zero_absent(values: Tensor, present: Tensor | None) -> Tensor:
+    """Zero the slots of absent agents. `present` is [..., agents]; `values` may have more dims."""
+    if present is None:
+        return values
+    trailing = (1,) * (values.ndim - present.ndim)
+    return values.masked_fill(~present.reshape(*present.shape, *trailing), 0)
+
+
+def mean_over_agents(values: Tensor, present: Tensor | None) -> Tensor:
+    """[..., agents, 1] to [..., 1], over the agents that are present; 0 if none is."""
+    if present is None:
+        return values.mean(-2)
+    return zero_absent(values, present).sum(-2) / present.sum(-1, keepdim=True).clamp_min(1)
+
+
+def explained_variance(prediction: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
+    """1 for a perfect prediction, 0 for the best constant one."""
+
+    def variance(values: Tensor) -> Tensor:
+        return weighted_mean((values - weighted_mean(values, weight)).square(), weight)
+
+    return 1 - variance(target - prediction) / (variance(target) + torch.finfo(target.dtype).eps)

@@ -1,0 +1,58 @@
+"""Named sets of experiment, algorithm and model values: the Python side of ``preset=NAME``."""
+
+import dataclasses
+from typing import Any
+
+from benchmarl._core.names import unknown_name
+from benchmarl._core.settings import from_values
+from benchmarl._core.yaml_files import read_settings
+from benchmarl.algorithms import AlgorithmConfig, algorithm_config_registry
+from benchmarl.conf import CONF_FOLDER
+from benchmarl.experiment import ExperimentConfig
+from benchmarl.models import ModelConfig, model_config_registry
+
+__all__ = ["Preset", "get_preset", "preset_names"]
+
+_PRESETS = CONF_FOLDER / "preset"
+
+
+@dataclasses.dataclass
+class Preset:
+    """Fresh configs, named like the arguments of `Experiment`. Change them as you like."""
+
+    config: ExperimentConfig
+    algorithm_config: AlgorithmConfig
+    model_config: ModelConfig
+    critic_model_config: ModelConfig
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in _PRESETS.glob("*.yaml"))
+
+
+def get_preset(name: str, algorithm: str, model: str = "mlp", critic_model: str = "mlp") -> Preset:
+    """The configs that ``preset=NAME algorithm=ALGORITHM model=layers/MODEL`` composes."""
+    if name not in preset_names():
+        raise unknown_name("preset", name, preset_names())
+    algorithm_class = algorithm_config_registry.lookup(algorithm)
+    common, specific = _values(f"{name}.yaml"), _values(f"{name}/algorithm/{algorithm}.yaml")
+
+    def section(key: str) -> dict[str, Any]:
+        return {**common.get(key, {}), **specific.get(key, {})}
+
+    def model_config(key: str, choice: str) -> ModelConfig:
+        values = {**_values(f"{name}/model/layers/{choice}.yaml"), **section(key)}
+        return model_config_registry.lookup(choice)._from_values(values, key)
+
+    algorithm_values = {**algorithm_class._yaml_defaults(), **section("algorithm")}
+    return Preset(
+        config=from_values(ExperimentConfig, section("experiment")),
+        algorithm_config=from_values(algorithm_class, algorithm_values),
+        model_config=model_config("model", model),
+        critic_model_config=model_config("critic_model", critic_model),
+    )
+
+
+def _values(relative: str) -> dict[str, Any]:
+    path = _PRESETS / relative
+    return read_settings(path) if path.is_file() else {}

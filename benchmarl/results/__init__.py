@@ -1,0 +1,1 @@
+"""Result files and their statistics. Nothing here needs torch."""

@@ -1,0 +1,85 @@
+"""One run's evaluations, in the JSON layout that marl-eval reads."""
+
+import copy
+import json
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from benchmarl._core.files import replace_text
+
+ABSOLUTE_METRICS = "absolute_metrics"
+
+
+class JsonWriter:
+    """Keeps a result file whole on disk as evaluations are added.
+
+    `data` is the whole document and `run_data` is this seed's part of it.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        name: str,
+        algorithm_name: str,
+        task_name: str,
+        environment_name: str,
+        seed: int,
+    ) -> None:
+        self.path = Path(folder) / name
+        self.run_data: dict[str, Any] = {}
+        self.data = {
+            environment_name: {task_name: {algorithm_name: {f"seed_{seed}": self.run_data}}}
+        }
+
+    def write(
+        self, total_frames: int, metrics: Mapping[str, Iterable[Any]], evaluation_step: int
+    ) -> None:
+        """Add an evaluation. Each metric has one value per episode."""
+        entry = self.run_data.setdefault(f"step_{evaluation_step}", {})
+        entry.update({"step_count": total_frames, **_as_lists(metrics)})
+        self.save()
+
+    def append(self, total_frames: int, metrics: Mapping[str, Iterable[Any]], due: int) -> None:
+        """Add an evaluation as step `due` or the next free one, unless the history is past it."""
+        trained = {key: one for key, one in self.evaluations().items() if one["step_count"] > 0}
+        if all(one["step_count"] < total_frames for one in trained.values()):
+            free = [int(key.removeprefix("step_")) + 1 for key in trained]
+            self.write(total_frames, metrics, max([due, *free]))
+
+    def evaluations(self) -> dict[str, Any]:
+        return {key: entry for key, entry in self.run_data.items() if key != ABSOLUTE_METRICS}
+
+    def replace(self, evaluations: Mapping[str, Any]) -> None:
+        self.run_data.clear()
+        self.run_data.update(copy.deepcopy(evaluations))
+        self.save()
+
+    def read_back(self) -> None:
+        """Take over the file's history, if there is one. A checkpoint can mend a damaged file."""
+        try:
+            stored = json.loads(self.path.read_bytes())
+            for _ in ("environment", "task", "algorithm", "seed"):
+                (stored,) = stored.values()
+            self.run_data.update(stored)
+        except FileNotFoundError:
+            return
+        except (ValueError, AttributeError, TypeError):
+            warnings.warn(f"{self.path} is damaged and will be written anew.", stacklevel=1)
+
+    def write_absolute(self, metrics: Mapping[str, Iterable[Any]]) -> None:
+        """Record the best policy's fresh episodes, which marks the run as finished."""
+        self.run_data[ABSOLUTE_METRICS] = _as_lists(metrics)
+        self.save()
+
+    def save(self) -> None:
+        if self.run_data:
+            replace_text(self.path, json.dumps(self.data, indent=2) + "\n")
+        else:
+            self.path.unlink(missing_ok=True)
+
+
+def _as_lists(metrics: Mapping[str, Iterable[Any]]) -> dict[str, list[float]]:
+    return {name: [float(value) for value in values] for name, values in metrics.items()}

@@ -1,0 +1,43 @@
+"""Small helpers for scripts and extensions."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+
+from benchmarl._core.names import import_dotted
+from benchmarl._core.randomness import seed_generators
+from benchmarl._core.yaml_files import read_settings
+
+__all__ = ["DEVICE_TYPING", "local_seed", "seed_everything"]
+
+DEVICE_TYPING: TypeAlias = torch.device | str | int
+
+
+def seed_everything(seed: int) -> None:
+    """Seed the global generators of Python, NumPy and torch."""
+    seed_generators(seed)
+
+
+@contextmanager
+def local_seed() -> Iterator[None]:
+    """Put the three global CPU generators back afterwards. Also works as a decorator."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+# Extensions written for BenchMARL import these two.
+def _read_yaml_config(config_file: str) -> dict[str, Any]:
+    return read_settings(config_file)
+
+
+def _class_from_name(name: str) -> Any:
+    return import_dotted(name)
