@@ -37,6 +37,12 @@ def load_experiment_from_hydra(
     for group in ("algorithm", "task", "experiment", "model", "critic_model"):
         if group not in cfg:
             raise UsageError(f"The config has no '{group}'. List it under 'defaults'.")
+    choices = HydraConfig.get().runtime.choices if HydraConfig.initialized() else {}
+    if choices.get("preset") and "preset_details" not in choices:
+        raise UsageError(
+            "The preset would apply only in part. In the root config's defaults, put the line "
+            "'- optional preset_details: ${preset}' after it."
+        )
     return Experiment(
         task=load_task_config_from_hydra(cfg.task, task_name),
         algorithm_config=load_algorithm_config_from_hydra(cfg.algorithm),

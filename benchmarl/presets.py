@@ -1,6 +1,7 @@
 """Named sets of experiment, algorithm and model values: the Python side of ``preset=NAME``."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any
 
 from benchmarl._core.names import unknown_name
@@ -13,7 +14,7 @@ from benchmarl.models import ModelConfig, model_config_registry
 
 __all__ = ["Preset", "get_preset", "preset_names"]
 
-_PRESETS = CONF_FOLDER / "preset"
+_PRESETS, _DETAILS = CONF_FOLDER / "preset", CONF_FOLDER / "preset_details"
 
 
 @dataclasses.dataclass
@@ -35,13 +36,13 @@ def get_preset(name: str, algorithm: str, model: str = "mlp", critic_model: str 
     if name not in preset_names():
         raise unknown_name("preset", name, preset_names())
     algorithm_class = algorithm_config_registry.lookup(algorithm)
-    common, specific = _values(f"{name}.yaml"), _values(f"{name}/algorithm/{algorithm}.yaml")
+    common, specific = _values(_PRESETS / name), _values(_DETAILS / name / "algorithm" / algorithm)
 
     def section(key: str) -> dict[str, Any]:
         return {**common.get(key, {}), **specific.get(key, {})}
 
     def model_config(key: str, choice: str) -> ModelConfig:
-        values = {**_values(f"{name}/model/layers/{choice}.yaml"), **section(key)}
+        values = {**_values(_DETAILS / name / "model" / "layers" / choice), **section(key)}
         return model_config_registry.lookup(choice)._from_values(values, key)
 
     algorithm_values = {**algorithm_class._yaml_defaults(), **section("algorithm")}
@@ -53,6 +54,6 @@ def get_preset(name: str, algorithm: str, model: str = "mlp", critic_model: str 
     )
 
 
-def _values(relative: str) -> dict[str, Any]:
-    path = _PRESETS / relative
+def _values(stem: Path) -> dict[str, Any]:
+    path = stem.with_suffix(".yaml")
     return read_settings(path) if path.is_file() else {}

@@ -15,7 +15,7 @@ _TORCH_VALUES = (torch.Size, torch.device, torch.dtype)
 
 
 def to_plain(value: Any, where: str = "state") -> Any:
-    """Tag what `from_plain` can rebuild, and leave out the rest with a warning. Copies no tensor."""
+    """Tag what `from_plain` can rebuild and drop the rest with a warning. Copies no tensor."""
     kind = type(value)
     if kind in _SCALARS or kind in _TORCH_VALUES or kind in (torch.Tensor, torch.nn.Parameter):
         return value

@@ -9,7 +9,7 @@ from benchmarl.algorithms.algorithm_config_registry import register_algorithm
 from benchmarl.algorithms.common import Algorithm
 from benchmarl.algorithms.families.base import distance_setting, target_network_setting
 from benchmarl.algorithms.families.value_based import Mixed, ValueBasedConfig
-from benchmarl.algorithms.parts.mixers import MonotonicMixer
+from benchmarl.algorithms.parts.mixers import monotonic_mixer
 
 __all__ = ["Qmix", "QmixConfig"]
 
@@ -35,7 +35,7 @@ class Qmix(Mixed[QmixConfig]):
     _config_class = QmixConfig
 
     def get_mixer(self, group: str) -> TensorDictModuleBase:
-        return MonotonicMixer(self._context, self._group(group), self._settings.mixing_embed_dim)
+        return monotonic_mixer(self._context, self._group(group), self._settings.mixing_embed_dim)
 
 
 register_algorithm(QmixConfig)

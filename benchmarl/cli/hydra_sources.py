@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from hydra._internal.core_plugins import file_config_source
 from hydra._internal.sources_registry import SourcesRegistry
@@ -16,6 +17,8 @@ from benchmarl._core.yaml_files import read_yaml
 
 PACKAGED = "pkg://benchmarl.conf"
 _HEADER_BYTES = 512
+_USUAL_GROUPS = ("experiment", "algorithm", "task", "model", "model@critic_model", "preset")
+_DETAILS_GROUP = "optional preset_details"
 
 _folders: list[str] = []
 
@@ -35,10 +38,23 @@ class FileConfigSource(file_config_source.FileConfigSource):
         path = Path(self.path) / self._normalize_file_name(config_path)
         if not path.exists():
             return super().load_config(config_path)
-        config = OmegaConf.create(read_yaml(path))
+        config = OmegaConf.create(_with_presets(read_yaml(path)))
         header = path.read_bytes()[:_HEADER_BYTES].decode("utf-8-sig", errors="ignore")
         where = f"{self.scheme()}://{self.path}"
         return ConfigResult(self.provider, where, config, self._get_header_dict(header))
+
+
+def _with_presets(document: dict[str, Any]) -> dict[str, Any]:
+    """Let ``preset=NAME`` work with a root config that lists only the five usual entries."""
+    entries = document.get("defaults")
+    if not isinstance(entries, list):
+        return document
+    groups = [next(iter(entry), None) if isinstance(entry, dict) else entry for entry in entries]
+    if "algorithm" in groups and "task" in groups and _DETAILS_GROUP not in groups:
+        position = 1 + max(index for index, group in enumerate(groups) if group in _USUAL_GROUPS)
+        preset = [] if "preset" in groups else [{"preset": None}]
+        entries[position:position] = [*preset, {_DETAILS_GROUP: "${preset}"}]
+    return document
 
 
 @contextmanager

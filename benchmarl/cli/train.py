@@ -32,6 +32,8 @@ def hydra_experiment(cfg: DictConfig | None = None) -> Any:
 
 
 def train(arguments: Sequence[str], config_folder: Path | None) -> None:
+    # Every root config has the entry here, so appending one would be an error.
+    arguments = [one[1:] if one.startswith("+preset=") else one for one in arguments]
     folders = [folder for folder in (config_folder, Path("conf")) if folder and folder.is_dir()]
     with searching(folders), _hydra_sees(_with_absolute_config_path(arguments)), explained():
         try:

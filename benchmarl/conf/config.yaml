@@ -5,6 +5,8 @@ defaults:
   - model: layers/mlp
   - model@critic_model: layers/mlp
   - preset: null
+  # Hydra tells only an entry of the root config which algorithm and model were chosen.
+  - optional preset_details: ${preset}
   - _self_
 
 seed: 0

@@ -1,4 +1,4 @@
-"""What a task is: `TaskClass` describes an environment, and a `Task` enum names a family's tasks."""
+"""What a task is: a `TaskClass` describes an environment; a `Task` enum lists a family."""
 
 import copy
 import os

@@ -84,8 +84,10 @@ class Snapshots:
         return True
 
     def _children(self, value: Any) -> Iterable[tuple[object, Any]]:
-        if isinstance(value, (*_STATELESS, set, frozenset)) or _generator_state(value) is not None:
+        if isinstance(value, _STATELESS) or _generator_state(value) is not None:
             return ()
+        if isinstance(value, set | frozenset):  # unordered, so only names can make a path
+            return ((member.__name__, member) for member in value if isinstance(member, type))
         if isinstance(value, list | tuple | collections.deque):
             return enumerate(value)
         if isinstance(value, dict):

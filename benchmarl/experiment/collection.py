@@ -38,7 +38,7 @@ class ResumableCollector(BaseCollector):
         make_env: Callable[[], EnvBase],
         policy: TensorDictModuleBase,
         context: Context,
-        built_from: dict[str, Any],
+        remember: Callable[[EnvBase], EnvMemory],
     ) -> None:
         super().__init__()
         config = context.config
@@ -51,7 +51,7 @@ class ResumableCollector(BaseCollector):
         self._stream = RandomStream(derive_seed(context.seed, "collection"))
         with self._stream:
             self.env = make_env()
-            self.memory = EnvMemory(self.env, built_from)
+            self.memory = remember(self.env)
         self._episode_ids = torch.tensor([-1])
         self.reset()
 

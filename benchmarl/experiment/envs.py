@@ -5,7 +5,16 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from torchrl.envs import Compose, EnvBase, ParallelEnv, SerialEnv, TransformedEnv, VmasWrapper
+from torch.nn.parameter import is_lazy
+from torchrl.envs import (
+    Compose,
+    EnvBase,
+    ParallelEnv,
+    SerialEnv,
+    Transform,
+    TransformedEnv,
+    VmasWrapper,
+)
 
 from benchmarl._core.randomness import derive_seed
 from benchmarl.environments import TaskClass
@@ -61,14 +70,16 @@ class EnvMemory:
     settings is not restored, because it would bring those settings back.
     """
 
-    def __init__(self, env: EnvBase, built_from: dict[str, Any]) -> None:
+    def __init__(
+        self, env: EnvBase, built_from: dict[str, Any], *, replicated: bool = False
+    ) -> None:
         self._built_from = built_from
         self._transforms = []
         while isinstance(env, TransformedEnv):
             self._transforms.append(env.transform)
             env = env.base_env
         self._core = env
-        self._replays = isinstance(env, SerialEnv | ParallelEnv) and hasattr(env, "open_episode")
+        self._replays = replicated and isinstance(env, SerialEnv | ParallelEnv)
         self._snapshots = None
         if env.batch_size and not self._replays:
             snapshots = Snapshots(env._env if isinstance(env, VmasWrapper) else env)
@@ -85,7 +96,7 @@ class EnvMemory:
     def state_dict(self) -> dict[str, Any]:
         return {
             "built_from": self._built_from,
-            "transforms": [transform.state_dict() for transform in self._transforms],
+            "transforms": [_transform_state(transform) for transform in self._transforms],
             "episodes": list(self._core.open_episode()) if self._replays else None,
             "snapshot": self._snapshots.take() if self._snapshots else None,
         }
@@ -97,7 +108,7 @@ class EnvMemory:
         ]
         try:
             for transform, saved in zip(self._transforms, state["transforms"], strict=True):
-                transform.load_state_dict(saved)
+                _restore_transform(transform, saved)
         except (RuntimeError, ValueError):
             if not changed:  # otherwise their state is per copy, and the copies are new
                 raise
@@ -110,6 +121,20 @@ class EnvMemory:
         if snapshot and self._snapshots and self._snapshots.restore(snapshot) and snapshot["whole"]:
             return None
         return "the simulator's state cannot be saved whole"
+
+
+def _transform_state(transform: Transform) -> dict[str, Any]:
+    """Without the buffers that take their shape at first use and have not been used yet."""
+    state = transform.state_dict(keep_vars=True)
+    return {name: value for name, value in state.items() if not is_lazy(value)}
+
+
+def _restore_transform(transform: Transform, saved: dict[str, Any]) -> None:
+    for name, buffer in transform.named_buffers():
+        if is_lazy(buffer) and name in saved:
+            buffer.materialize(saved[name].shape, dtype=saved[name].dtype)
+    unused = [name for name, buffer in transform.named_buffers() if is_lazy(buffer)]
+    transform.load_state_dict(saved, strict=not unused)
 
 
 def close_env(env: EnvBase) -> None:

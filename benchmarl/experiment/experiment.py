@@ -26,7 +26,7 @@ from benchmarl.experiment import checks
 from benchmarl.experiment.callback import Callback, CallbackNotifier
 from benchmarl.experiment.collection import ResumableCollector
 from benchmarl.experiment.config import ExperimentConfig
-from benchmarl.experiment.envs import EnvBuilder, close_env
+from benchmarl.experiment.envs import EnvBuilder, EnvMemory, close_env
 from benchmarl.experiment.episodes import episode_returns
 from benchmarl.experiment.evaluation import Evaluator
 from benchmarl.experiment.learner import Learner, make_optimizer
@@ -230,7 +230,8 @@ class Experiment(CallbackNotifier):
         training = {**shared, "the number of environments": copies}
         evaluation = {**shared, "episodes": config.evaluation_episodes}
         context = self.algorithm._context
-        self.collector = ResumableCollector(self.env_func, self.policy, context, training)
+        remember = functools.partial(EnvMemory, built_from=training, replicated=not vectorised)
+        self.collector = ResumableCollector(self.env_func, self.policy, context, remember)
         self._cleanup.callback(lambda: self.collector.shutdown())
         self._evaluator = Evaluator(self, wide_env, evaluation)
         if config.collect_with_grad:

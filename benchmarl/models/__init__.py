@@ -1,5 +1,6 @@
 """Networks for policies and critics."""
 
+from benchmarl.models.agent_networks import AgentNetworks
 from benchmarl.models.common import (
     EnsembleModelConfig,
     Model,
@@ -17,6 +18,7 @@ classes = [
 ]
 
 __all__ = [
+    "AgentNetworks",
     "EnsembleModelConfig",
     "Mlp",
     "MlpConfig",

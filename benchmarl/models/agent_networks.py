@@ -1,6 +1,6 @@
 """Shared or per-agent weights, centralised or not: solved once for every model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from torch import Tensor, nn
 
@@ -17,25 +17,20 @@ class AgentNetworks(nn.Module):
     """
 
     def __init__(
-        self, networks: Sequence[nn.Module], model: Model, feature_dims: int, twins: int | None
-    ) -> None:
-        super().__init__()
-        self.n_agents, self.feature_dims, self.twins = model.n_agents, feature_dims, twins
-        self.centralised, self.shared = model.centralised, model.share_params
-        self.network = networks[0] if self.shared and twins is None else stack_networks(networks)
-
-    @classmethod
-    def build(
-        cls,
+        self,
         make_network: Callable[[], nn.Module],
         model: Model,
         *,
         feature_dims: int = 1,
         twins: int | None = None,
-    ) -> "AgentNetworks":
-        copies = (twins or 1) * (1 if model.share_params else model.n_agents)
+    ) -> None:
+        super().__init__()
+        self.n_agents, self.feature_dims, self.twins = model.n_agents, feature_dims, twins
+        self.centralised, self.shared = model.centralised, model.share_params
+        copies = (twins or 1) * (1 if self.shared else self.n_agents)
         networks = [make_network() for _ in range(copies)]
-        return cls(networks, model, feature_dims, twins).to(model.device)
+        network = networks[0] if self.shared and twins is None else stack_networks(networks)
+        self.network = network.to(model.device)
 
     def forward(self, inputs: Tensor) -> Tensor:
         split = inputs.ndim - self.feature_dims

@@ -13,6 +13,7 @@ from benchmarl._core.settings import setting
 from benchmarl.errors import UsageError
 from benchmarl.models.agent_networks import AgentNetworks
 from benchmarl.models.common import Model, ModelConfig
+from benchmarl.models.quick_tanh import QuickTanh
 from benchmarl.models.registry import register_model
 
 __all__ = ["Mlp", "MlpConfig"]
@@ -30,6 +31,7 @@ def perceptron(
 ) -> nn.Sequential:
     """Each hidden layer is linear, then normalised if asked, then activated."""
     layers = []
+    activation_class = QuickTanh if activation_class is nn.Tanh else activation_class
     for width in [num_cells] if isinstance(num_cells, int) else num_cells:
         layers.append(layer_class(in_features, width))
         if norm_class is not None:
@@ -70,7 +72,7 @@ class Mlp(Model):
     def _make_networks(self, twins: int | None) -> AgentNetworks:
         sees_all_agents = self.centralised and self.input_has_agent_dim
         width = self.input_features * (self.n_agents if sees_all_agents else 1)
-        return AgentNetworks.build(
+        return AgentNetworks(
             lambda: perceptron(width, self.output_features, **self._layers), self, twins=twins
         )
 

@@ -5,6 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from benchmarl.models.quick_tanh import QuickTanh
+
+_OTHER_ELEMENTWISE = (QuickTanh, nn.Identity, nn.Dropout)
+
 
 class StackedLinear(nn.Module):
     """``[copies, rows, in]`` to ``[copies, rows, out]``, with separate weights for each copy."""
@@ -39,4 +43,4 @@ def stack_networks(networks: Sequence[nn.Module]) -> nn.Module:
 
 def _is_elementwise(layer: nn.Module) -> bool:
     is_activation = type(layer).__module__ == nn.Tanh.__module__ and not hasattr(layer, "dim")
-    return (is_activation and not layer.state_dict()) or type(layer) in (nn.Identity, nn.Dropout)
+    return (is_activation and not layer.state_dict()) or type(layer) in _OTHER_ELEMENTWISE

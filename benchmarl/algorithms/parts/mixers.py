@@ -3,8 +3,8 @@
 import math
 
 import torch
-from tensordict import TensorDictBase
-from tensordict.nn import TensorDictModule, TensorDictModuleBase
+from tensordict.nn import TensorDictModule
+from torch import Tensor
 from torchrl.modules import QMixer, VDNMixer
 
 from benchmarl.algorithms.parts.context import Context
@@ -19,17 +19,16 @@ def sum_mixer(context: Context, group: GroupSpec) -> TensorDictModule:
     return TensorDictModule(mixer, [(group.name, CHOSEN)], [CHOSEN])
 
 
-class MonotonicMixer(TensorDictModuleBase):
+class _MonotonicMixer(QMixer):
+    def forward(self, chosen: Tensor, *parts: Tensor) -> Tensor:
+        """``[..., agents, 1]`` values, and the state in parts of any shape, to ``[..., 1]``."""
+        state = torch.cat([part.reshape(*chosen.shape[:-2], -1) for part in parts], dim=-1)
+        return self.mix(chosen.contiguous(), state.to(chosen.dtype))
+
+
+def monotonic_mixer(context: Context, group: GroupSpec, embed_dim: int) -> TensorDictModule:
     """QMIX's mixer, conditioned on the global state, or else on all the group's observations."""
-
-    def __init__(self, context: Context, group: GroupSpec, embed_dim: int) -> None:
-        super().__init__()
-        view = choose_view(context, group, centralised=True, actions=False)
-        width = sum(math.prod(spec.shape) for spec in view.spec.values(True, True))
-        self.mixer = QMixer((width,), embed_dim, group.n_agents, context.device)
-        self.in_keys, self.out_keys = [(group.name, CHOSEN), *view.keys], [CHOSEN]
-
-    def forward(self, data: TensorDictBase) -> TensorDictBase:
-        chosen, *parts = (data.get(key) for key in self.in_keys)
-        state = torch.cat([part.reshape(*data.batch_size, -1) for part in parts], dim=-1)
-        return data.set(CHOSEN, self.mixer(chosen.contiguous(), state.to(chosen.dtype)))
+    view = choose_view(context, group, centralised=True, actions=False)
+    width = sum(math.prod(spec.shape) for spec in view.spec.values(True, True))
+    mixer = _MonotonicMixer((width,), embed_dim, group.n_agents, context.device)
+    return TensorDictModule(mixer, [(group.name, CHOSEN), *view.keys], [CHOSEN])

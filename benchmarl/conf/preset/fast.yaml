@@ -1,11 +1,6 @@
 # @package _global_
 # Many environments, small networks and a high learning rate: a result in minutes on a laptop.
-defaults:
-  - _self_
-  - optional fast/model@model: ${model}
-  - optional fast/model@critic_model: ${model@critic_model}
-  - optional fast/algorithm@_global_: ${algorithm}
-
+# What depends on the algorithm or the model is in ../preset_details/fast/.
 experiment:
   gamma: 0.97
   lr: 0.001

@@ -1,0 +1,28 @@
+import os
+
+# Set before the libraries load, and inherited by every process that a test starts.
+os.environ.update(
+    WANDB_MODE="offline",
+    WANDB_ERROR_REPORTING="false",
+    WANDB_SILENT="true",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    OMP_NUM_THREADS="1",
+)
+os.environ.pop("HYDRA_FULL_ERROR", None)
+
+import pytest  # noqa: E402
+from hypothesis import settings  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    """Runs without a save_folder land in the working folder."""
+    from hydra.core.hydra_config import HydraConfig
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("WANDB_CACHE_DIR", str(tmp_path / ".wandb"))
+    monkeypatch.setenv("WANDB_CONFIG_DIR", str(tmp_path / ".wandb"))
+    monkeypatch.setattr(HydraConfig.instance(), "cfg", None)

@@ -1,0 +1,101 @@
+import collections
+import copy
+import random
+import threading
+
+import numpy as np
+import pytest
+import torch
+from torchrl.envs import VmasEnv, check_env_specs
+
+from benchmarl._core.randomness import RandomStream
+from benchmarl.environments import ToyTask, VmasTask, _task_class_registry
+from benchmarl.environments.snapshot import Snapshots
+from benchmarl.errors import UsageError
+from tests.support import assert_identical, make, short_task
+
+
+def test_there_are_28_vmas_tasks_each_with_a_schema():
+    assert [member.value for member in VmasTask] == list(range(1, 29))
+    assert _task_class_registry["vmas_balance"]().n_agents == 4
+
+
+@pytest.mark.parametrize("member", VmasTask, ids=lambda member: member.name.lower())
+def test_our_vmas_step_gives_torchrls_data(member):
+    task, continuous = short_task(member._full_name(), max_steps=2), member.value % 2 == 0
+    options = {"num_envs": 2, "continuous_actions": continuous, "seed": 3, "device": "cpu"}
+    rollouts = []
+    for build in (
+        task.get_env_fun(**options),
+        lambda: VmasEnv(task.name.lower(), clamp_actions=True, **options, **task.config),
+    ):
+        with RandomStream(0), torch.no_grad():
+            rollouts.append(build().rollout(3, break_when_any_done=False).to_dict())
+    assert_identical(*rollouts)
+
+
+def test_a_scenario_that_refuses_its_settings_gives_one_line():
+    with pytest.raises(UsageError, match="vmas/balance refuses its settings"):
+        make(task=short_task("vmas/balance", n_agents=1))
+
+
+@pytest.mark.parametrize("member", ToyTask)
+def test_toy_tasks_keep_to_their_specs(member):
+    task = member.get_from_yaml()
+    for continuous in {False, task.supports_continuous_actions()}:
+        env = task.get_env_fun(3, continuous, 0, "cpu")()
+        check_env_specs(env)
+        assert env.rollout(1000).shape == (3, task.max_steps(env))
+
+
+def test_two_step_pays_as_in_the_paper():
+    env = ToyTask.TWO_STEP.get_from_yaml().get_env_fun(8, False, 0, "cpu")()
+    game, *second_step = torch.cartesian_prod(*[torch.arange(2)] * 3).T
+    step = env.step(env.reset().set(("agents", "action"), torch.stack([game, 1 - game], -1)))
+    assert not step["next", "reward"].any()
+    step = env.step(env.step_mdp(step).set(("agents", "action"), torch.stack(second_step, -1)))
+    assert step["next", "reward"].flatten().tolist() == [7, 7, 7, 7, 0, 1, 1, 8]
+
+
+class Piece:
+    def __init__(self):
+        self.position = torch.zeros(2)
+
+
+class Board:
+    def __init__(self):
+        self.pieces = [Piece(), Piece(), Piece()]
+        self.scores = {piece: np.zeros(1) for piece in self.pieces}
+        self.history = collections.deque(maxlen=2)
+        self.dice = (np.random.default_rng(0), random.Random(0), torch.Generator())
+
+    def play(self):
+        self.dice[1].shuffle(self.pieces)
+        previous = getattr(self, "first_coordinate", torch.zeros(()))
+        self.pieces[0].position += torch.rand(2, generator=self.dice[2]) + previous
+        self.first_coordinate = self.pieces[1].position[0]  # a view, which must stay one
+        self.scores[self.pieces[0]] += self.dice[0].random()
+        self.history.append(float(self.pieces[0].position.sum()))
+        return [*self.history, *(score.item() for score in self.scores.values())]
+
+
+def test_a_snapshot_keeps_order_views_and_generators():
+    board, other = Board(), Board()
+    snapshots, other_snapshots = Snapshots(board), Snapshots(other)
+    for _ in range(5):
+        board.play()
+    snapshot = snapshots.take()
+    expected = [board.play() for _ in range(9)]
+    assert snapshot["whole"]
+    assert other_snapshots.restore(copy.deepcopy(snapshot))
+    assert [other.play() for _ in range(9)] == expected
+    assert not Snapshots(Piece()).restore(snapshot)
+
+
+def test_a_snapshot_knows_when_it_is_not_whole():
+    board = Board()
+    snapshots = Snapshots(board)
+    board.pieces.append(Piece())
+    assert not snapshots.take()["whole"]
+    board.lock = threading.Lock()
+    assert not Snapshots(board).sees_everything

@@ -1,0 +1,130 @@
+"""Stopping and resuming equals the unbroken run, bit for bit.
+
+The cases come from the registries, so a new algorithm, model or task is covered when it registers.
+"""
+
+import signal
+
+import pytest
+from torch import nn
+from torchrl.envs import CatFrames
+
+from benchmarl.algorithms import EnsembleAlgorithmConfig, IsacConfig, MaddpgConfig
+from benchmarl.environments import ToyClass
+from benchmarl.experiment import Experiment
+from benchmarl.models import MlpConfig, SequenceModelConfig, model_config_registry
+from examples.custom_algorithm import DdqnConfig
+from examples.custom_task import MineTask
+from tests.cards import CardsTask
+from tests.support import (
+    ACTION_MODES,
+    BUILT_IN_TASKS,
+    assert_identical,
+    assert_same_history,
+    hooks,
+    make,
+    short_task,
+    train,
+    weights,
+)
+
+WRAPPING_PRIORITIES = {
+    "off_policy_use_prioritized_replay_buffer": True,
+    "off_policy_prb_beta_end": 1.0,
+    "off_policy_memory_size": 20,
+    "off_policy_init_random_frames": 30,
+    "soft_target_update": False,
+    "hard_target_update_frequency": 4,
+    "share_policy_params": False,
+}
+
+
+class StackedToy(ToyClass):
+    def get_env_transforms(self, env):
+        return [CatFrames(3, dim=-1, in_keys=[("agents", "observation")])]
+
+
+def cases():
+    def case(name, **settings):
+        return pytest.param(settings, id=name)
+
+    for name, continuous in ACTION_MODES:
+        mode = {"algorithm": name, "prefer_continuous_actions": continuous}
+        label = f"{name}-{'continuous' if continuous else 'discrete'}"
+        yield case(label, **mode, task="vmas/balance", exploration_anneal_frames=48)
+        yield case(f"{label}-prioritised", **mode, **WRAPPING_PRIORITIES)
+    for name, model in model_config_registry.items():
+        for algorithm in ("mappo", "qmix"):
+            yield case(
+                f"{name}-{algorithm}", algorithm=algorithm, model=model(), task="vmas/balance"
+            )
+    for name in BUILT_IN_TASKS:
+        yield case(name, task=name, evaluation_interval=48, evaluation_episodes=1)
+    noisy = MlpConfig([8], activation_class=nn.Dropout, norm_class=nn.BatchNorm1d)
+    yield case(
+        "dropout", algorithm="masac", model=SequenceModelConfig([noisy, MlpConfig([4])], [4])
+    )
+    ensemble = EnsembleAlgorithmConfig({"adversary": MaddpgConfig(), "agent": IsacConfig()})
+    yield case("ensemble", algorithm=ensemble, task="vmas/simple_tag")
+    yield case("disk", algorithm="qmix", buffer_device="disk")
+    yield case("with-grad", collect_with_grad=True)
+    yield case("outside-algorithm", algorithm=DdqnConfig())
+    yield case("outside-scenario", task=MineTask.HOMING.get_task({"max_steps": 5, "n_agents": 2}))
+    yield case("transform", task=StackedToy("IDENTITY", short_task("toy/identity").config))
+    yield case("replayed", algorithm="iql", task=CardsTask())
+    yield case(
+        "replayed-in-processes",
+        task=CardsTask(),
+        parallel_collection=True,
+        on_policy_n_envs_per_worker=2,
+    )
+
+
+def stop_at(frames):
+    def interrupt(experiment, _):
+        if experiment.total_frames == frames:
+            signal.raise_signal(signal.SIGINT)
+
+    return hooks(on_batch_collected=interrupt)
+
+
+@pytest.mark.filterwarnings("error:Starting fresh episodes", "error:.*saved as None")
+@pytest.mark.parametrize("settings", cases())
+def test_stopping_and_resuming_changes_nothing(settings):
+    unbroken = train(**settings)
+    stopped = make(**settings, callbacks=[stop_at(24)])
+    with pytest.raises(KeyboardInterrupt):
+        stopped.run()
+    resumed = Experiment.reload_from_file(stopped.folder_name)
+    assert resumed.total_frames == 24
+    resumed.run()
+    assert_identical(weights(resumed), weights(unbroken))
+    assert_same_history(resumed.folder_name, unbroken.folder_name)
+
+
+def test_extending_a_finished_run_equals_the_longer_run():
+    budget = {"task": "vmas/balance", "max_n_frames": None, "evaluation_interval": 36}
+    unbroken, shorter = train(max_n_iters=4, **budget), train(max_n_iters=2, **budget)
+    extended = Experiment.reload_from_file(shorter.folder_name, {"max_n_iters": 4})
+    extended.run()
+    assert_identical(weights(extended), weights(unbroken))
+    assert_same_history(extended.folder_name, unbroken.folder_name)
+
+
+def test_a_state_dict_moves_a_run_without_a_file():
+    source = train("qmix", "vmas/balance", max_n_frames=24, exploration_anneal_frames=48)
+    copy = make("qmix", "vmas/balance", exploration_anneal_frames=48)
+    copy.load_state_dict(source.state_dict())
+    before = weights(source)
+    copy.run()
+    assert_identical(weights(source), before)
+    unbroken = train("qmix", "vmas/balance", exploration_anneal_frames=48)
+    assert_identical(weights(copy), weights(unbroken))
+
+
+def test_an_environment_that_cannot_be_replayed_starts_afresh_and_says_so():
+    stopped = train(task=CardsTask(config={"repeatable": False}), max_n_frames=24)
+    resumed = Experiment.reload_from_file(stopped.folder_name, {"max_n_frames": 48})
+    with pytest.warns(UserWarning, match="Starting fresh episodes.*other observations"):
+        resumed.run()
+    assert resumed.total_frames == 48
