@@ -41,7 +41,7 @@ def load_experiment_from_hydra(
     if choices.get("preset") and "preset_details" not in choices:
         raise UsageError(
             "The preset would apply only in part. In the root config's defaults, put the line "
-            "'- optional preset_details: ${preset}' after it."
+            "'- optional preset_details: for_${preset}' after it."
         )
     return Experiment(
         task=load_task_config_from_hydra(cfg.task, task_name),

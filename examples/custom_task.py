@@ -74,5 +74,8 @@ if __name__ == "__main__" and sys.argv[1:]:
     main()
 elif __name__ == "__main__":
     preset = get_preset("fast", "ippo")
-    preset.config.max_n_frames, preset.config.save_folder = 102_400, "outputs"
+    preset.config.max_n_frames, preset.config.save_folder = 128_000, "outputs"
+    preset.config.on_policy_collected_frames_per_batch = 6_400
+    preset.config.on_policy_n_envs_per_worker = 128
+    preset.config.lr = 0.003
     Experiment(task=MineTask.HOMING.get_from_yaml(), seed=0, **vars(preset)).run()

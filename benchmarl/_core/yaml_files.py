@@ -118,4 +118,6 @@ def _describe(error: yaml.MarkedYAMLError, path: object, content: bytes) -> str:
     text = b"".join(content.splitlines()[line : line + 1])
     hint = " Indent with spaces, not tabs." if text.lstrip(b" ").startswith(b"\t") else ""
     problem = ", ".join(part for part in (error.context, error.problem) if part)
+    if "nesting depth" in problem:  # LibYAML looks ahead, so it can object before we do
+        problem = f"over the limit of {MAX_DEPTH} nested levels"
     return f"{path}, line {line + 1}: {problem}.{hint}"

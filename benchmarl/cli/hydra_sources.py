@@ -53,7 +53,7 @@ def _with_presets(document: dict[str, Any]) -> dict[str, Any]:
     if "algorithm" in groups and "task" in groups and _DETAILS_GROUP not in groups:
         position = 1 + max(index for index, group in enumerate(groups) if group in _USUAL_GROUPS)
         preset = [] if "preset" in groups else [{"preset": None}]
-        entries[position:position] = [*preset, {_DETAILS_GROUP: "${preset}"}]
+        entries[position:position] = [*preset, {_DETAILS_GROUP: "for_${preset}"}]
     return document
 
 

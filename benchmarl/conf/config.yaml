@@ -6,7 +6,7 @@ defaults:
   - model@critic_model: layers/mlp
   - preset: null
   # Hydra tells only an entry of the root config which algorithm and model were chosen.
-  - optional preset_details: ${preset}
+  - optional preset_details: for_${preset}
   - _self_
 
 seed: 0

@@ -4,7 +4,7 @@
 experiment:
   gamma: 0.97
   lr: 0.001
-  max_n_frames: 1_024_000
+  max_n_frames: 768_000
   on_policy_collected_frames_per_batch: 25_600
   on_policy_n_envs_per_worker: 256
   on_policy_n_minibatch_iters: 8
