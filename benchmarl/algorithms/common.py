@@ -15,6 +15,7 @@ from torchrl.objectives import LossModule
 from torchrl.objectives.utils import TargetNetUpdater
 
 from benchmarl._core.settings import Settings, from_file, yaml_beside
+from benchmarl.algorithms.parts.chain import Chain
 from benchmarl.algorithms.parts.context import Context
 from benchmarl.algorithms.parts.replay import make_buffer
 from benchmarl.algorithms.parts.target_updates import target_updater
@@ -109,7 +110,7 @@ class Algorithm(ABC):
                 self._policies_for_collection[group] = self._get_policy_for_collection(
                     self.get_policy_for_loss(group), group, self._is_continuous(group)
                 )
-        return TensorDictSequential(*self._policies_for_collection.values())
+        return Chain(*self._policies_for_collection.values())
 
     def get_replay_buffer(
         self, group: str, transforms: Sequence[Transform] | None = None

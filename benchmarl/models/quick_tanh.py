@@ -5,31 +5,37 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-# Below this, three more operations cost more than they save.
+# Below this, the further operations cost more than they save.
 _WORTHWHILE_ELEMENTS = 32_768
+_MINUS_ONE = torch.tensor(-1.0, device="cpu")
 
 
-class _ThroughSigmoid(torch.autograd.Function):
-    generate_vmap_rule = True  # TorchRL's losses vmap over critics
+def _through_sigmoid(values: Tensor) -> Tensor:
+    sigmoid = (values + values).sigmoid_()
+    return torch.add(_MINUS_ONE, sigmoid, alpha=2, out=sigmoid)
 
+
+class _WithTanhGradient(torch.autograd.Function):
     @staticmethod
-    def forward(values: Tensor) -> Tensor:
-        return values.mul(2).sigmoid_().mul_(2).sub_(1)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        output = _through_sigmoid(values)
         ctx.save_for_backward(output)
+        return output
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        return torch.ops.aten.tanh_backward(gradient, *ctx.saved_tensors)
+        return torch.ops.aten.tanh_backward.default(gradient, *ctx.saved_tensors)
 
 
 class QuickTanh(nn.Tanh):
     """Agrees with `nn.Tanh` to 2e-7."""
 
     def forward(self, input: Tensor) -> Tensor:
-        suits = input.is_cpu and input.dtype == torch.float32 and not torch.compiler.is_compiling()
-        if suits and input.numel() >= _WORTHWHILE_ELEMENTS:
-            return _ThroughSigmoid.apply(input)
-        return input.tanh()
+        if (
+            torch.compiler.is_compiling()
+            or torch._C._are_functorch_transforms_active()  # as in TorchRL's vmap over critics
+            or not (input.is_cpu and input.dtype == torch.float32)
+            or input.numel() < _WORTHWHILE_ELEMENTS
+        ):
+            return input.tanh()
+        return _WithTanhGradient.apply(input) if input.requires_grad else _through_sigmoid(input)

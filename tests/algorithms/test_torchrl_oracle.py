@@ -6,7 +6,7 @@ import pytest
 import torch
 from tensordict.nn import TensorDictSequential
 from torchrl import objectives
-from torchrl.modules import IndependentNormal, ProbabilisticActor, QValueModule, TanhNormal
+from torchrl.modules import IndependentNormal, ProbabilisticActor, QMixer, QValueModule, TanhNormal
 from torchrl.objectives.multiagent import QMixerLoss
 from torchrl.objectives.value import GAE
 
@@ -217,6 +217,8 @@ def test_iql(shared, weighted):
 def test_mixed(name, shared, weighted):
     _, ours, batch = build(name, False, shared, weighted)
     policy, mixer = torchrl_greedy(ours.local_value_network), copy.deepcopy(ours.mixer_network)
+    if name == "qmix":
+        mixer.module = QMixer((4, 16), mixing_embed_dim=32, n_agents=4, device="cpu")
     theirs = QMixerLoss(policy, mixer, loss_function="l2", action_space="categorical")
     theirs.set_keys(**keys("action", "action_value", local_value=("agents", "chosen_action_value")))
     theirs.make_value_estimator(gamma=GAMMA)

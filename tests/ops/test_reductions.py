@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from benchmarl.ops import policy_gradient, reductions
+from benchmarl.ops import mixing, policy_gradient, reductions
 
 
 @pytest.mark.parametrize(
@@ -37,6 +37,18 @@ def test_clipping_removes_only_the_gain_from_moving_too_far():
     ratio, advantage = torch.tensor([2.0, 0.25, 2.0, 0.25]), torch.tensor([1.0, 1.0, -1.0, -1.0])
     gain = policy_gradient.clipped_surrogate(ratio, advantage, epsilon=0.5)
     assert gain.tolist() == [1.5, 0.25, -2.0, -0.5]
+
+
+def test_monotonic_mix_takes_absolute_weights():
+    # hidden = elu([1*2 + 3*1 - 1, 1*0 + 3*1 - 4]) = [4, 1/e - 1]
+    mixed = mixing.monotonic_mix(
+        torch.tensor([[1.0], [3.0]]),
+        hidden_weight=torch.tensor([[-2.0, 0.0], [1.0, -1.0]]),
+        hidden_bias=torch.tensor([-1.0, -4.0]),
+        weight=torch.tensor([-0.5, 1.0]),
+        bias=torch.tensor([10.0]),
+    )
+    assert mixed.item() == pytest.approx(2 + (1 / torch.e - 1) + 10)
 
 
 def test_ratio_never_overflows():

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tensordict.nn import TensorDictModuleBase, TensorDictSequential
+from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 from torchrl.objectives import LossModule
 
@@ -14,6 +14,7 @@ from benchmarl.algorithms.families import base
 from benchmarl.algorithms.losses.ddpg import DdpgLoss
 from benchmarl.algorithms.losses.sac import DiscreteSacLoss, SacLoss
 from benchmarl.algorithms.parts import heads
+from benchmarl.algorithms.parts.chain import Chain
 from benchmarl.algorithms.parts.critics import CriticEnsemble
 from benchmarl.algorithms.parts.exploration import GaussianNoise
 from benchmarl.algorithms.parts.temperature import Temperature
@@ -54,7 +55,7 @@ class Ddpg(base.Family[DdpgConfig]):
         self, policy_for_loss: TensorDictModuleBase, group: str, continuous: bool
     ) -> TensorDictModuleBase:
         noise = GaussianNoise(self._context, self._group(group))
-        return TensorDictSequential(policy_for_loss, noise)
+        return Chain(policy_for_loss, noise)
 
     def _get_loss(
         self, group: str, policy_for_loss: TensorDictModuleBase, continuous: bool

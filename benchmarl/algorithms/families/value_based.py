@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from tensordict import TensorDictBase
-from tensordict.nn import TensorDictModuleBase, TensorDictSequential
+from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 from torchrl.objectives import LossModule
 
 from benchmarl.algorithms.families import base
 from benchmarl.algorithms.losses.q_learning import MixedQLoss, QLoss
+from benchmarl.algorithms.parts.chain import Chain
 from benchmarl.algorithms.parts.exploration import EpsilonGreedy
 from benchmarl.algorithms.parts.heads import greedy_policy
 from benchmarl.algorithms.parts.transitions import with_team_reward
@@ -43,7 +44,7 @@ class ValueBased(base.Family[Config]):
         self, policy_for_loss: TensorDictModuleBase, group: str, continuous: bool
     ) -> TensorDictModuleBase:
         exploration = EpsilonGreedy(self._context, self._group(group))
-        return TensorDictSequential(*policy_for_loss, exploration)
+        return Chain(*policy_for_loss, exploration)
 
     def _get_loss(
         self, group: str, policy_for_loss: TensorDictModuleBase, continuous: bool

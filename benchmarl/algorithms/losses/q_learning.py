@@ -8,6 +8,8 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 
 from benchmarl.algorithms.losses.base import PRIORITY, GroupLoss
+from benchmarl.algorithms.parts.chain import Chain
+from benchmarl.algorithms.parts.heads import Greedy
 from benchmarl.algorithms.parts.mixers import CHOSEN
 from benchmarl.algorithms.parts.transitions import OUTCOMES
 from benchmarl.environments.specs import GroupSpec
@@ -41,6 +43,13 @@ class QLoss(GroupLoss):
         """The values to fit, from each agent's chosen value ``[..., agents]``."""
         return chosen
 
+    def _utilities(self, data: TensorDictBase) -> Tensor:
+        """``[..., agents, K]``. The greedy choice among them is not needed, so it is skipped."""
+        policy = getattr(self, self.policy_name)
+        for module in policy.module if isinstance(policy, Chain) else [policy]:
+            data = data if isinstance(module, Greedy) else module(data)
+        return data.get((self.group.name, "action_value"))
+
     def _terms(self, data: TensorDictBase, weight: Tensor | None) -> dict[str, Tensor]:
         name = self.group.name
         with torch.no_grad():
@@ -49,7 +58,7 @@ class QLoss(GroupLoss):
             reward, terminated = self._outcome(data, "reward"), self._outcome(data, "terminated")
             target = td_target(reward, best, terminated=terminated, gamma=self.gamma)
         action = self.group.action_index(data.get((name, "action")))
-        utilities = getattr(self, self.policy_name)(data).get((name, "action_value"))
+        utilities = self._utilities(data)
         value = self._combine(value_of(utilities, action), data, target=False)
         return {
             "loss": weighted_mean(distance(value, target, self.distance_name), weight),

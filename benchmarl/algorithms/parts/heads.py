@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torchrl.data import OneHot
 from torchrl.modules import ProbabilisticActor
 
+from benchmarl.algorithms.parts.chain import Chain
 from benchmarl.algorithms.parts.context import Context
 from benchmarl.algorithms.parts.distributions import Gaussian, MaskedCategorical, SquashedGaussian
 from benchmarl.environments.specs import GroupSpec
@@ -43,7 +44,7 @@ def stochastic_policy(
         parameters = {"loc": (name, "loc"), "scale": (name, "scale")}
         extractor = NormalParamExtractor(gaussian.scale_mapping)
         split = TensorDictModule(extractor, [(name, "logits")], list(parameters.values()))
-        network, distribution = TensorDictSequential(network, split), Gaussian
+        network, distribution = Chain(network, split), Gaussian
         if gaussian.use_tanh_normal and (limits := group.bounds()):
             distribution, bounds = SquashedGaussian, {"low": limits[0], "high": limits[1]}
     elif group.has_action_mask:
@@ -95,7 +96,7 @@ def deterministic_policy(
 ) -> TensorDictSequential:
     """Writes ``param`` and ``action``."""
     into_bounds = IntoBounds(group, squashed=squashed)
-    return TensorDictSequential(
+    return Chain(
         context.build_actor(model, group, "param", group.action_size),
         TensorDictModule(into_bounds, [(group.name, "param")], [(group.name, "action")]),
     )
@@ -120,4 +121,4 @@ class Greedy(TensorDictModuleBase):
 def greedy_policy(context: Context, group: GroupSpec, model: ModelConfig) -> TensorDictSequential:
     """Writes ``action_value``, ``action`` and ``chosen_action_value``."""
     utilities = context.build_actor(model, group, "action_value", group.action_size)
-    return TensorDictSequential(utilities, Greedy(group))
+    return Chain(utilities, Greedy(group))

@@ -27,6 +27,14 @@ from benchmarl.algorithms.parts.prioritised import ProportionalSampler
 logging.getLogger("torchrl").addFilter(lambda line: "Initialized Lazy" not in line.getMessage())
 
 
+def _rows(data: TensorDictBase, index: Tensor) -> Any:
+    if not isinstance(data, TensorDict):
+        return data.index_select(0, index) if torch.is_tensor(data) else data[index]
+    entries = {key: _rows(value, index) for key, value in data.items()}
+    shape = torch.Size((len(index), *data.batch_size[1:]))
+    return TensorDict._new_unsafe(entries, batch_size=shape, device=data.device)
+
+
 class GroupBuffer(TensorDictReplayBuffer):
     """Adds working priorities, and a state that holds only the filled rows without copying them."""
 
@@ -38,6 +46,13 @@ class GroupBuffer(TensorDictReplayBuffer):
         if len(tensordicts) > self.capacity:  # else two rows would race for one slot
             tensordicts = tensordicts[-self.capacity :]
         return super().extend(tensordicts, **kwargs)
+
+    def sample(self, *args: Any, **kwargs: Any) -> Any:
+        if args or kwargs or len(self.transform) or not len(self):
+            return super().sample(*args, **kwargs)
+        # The learner's draw, without the locks and repeated indexing of the general one.
+        index, info = self.sampler.sample(self.storage, self.batch_size)
+        return _rows(self.storage._storage, index).update({**info, "index": index})
 
     def update_tensordict_priority(self, data: TensorDictBase) -> None:
         if not isinstance(self.sampler, ProportionalSampler):

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -10,12 +11,14 @@ from torchrl.envs import VmasEnv
 
 from benchmarl.errors import UsageError
 
+_MOST_ENVS_FOR_ONE_THREAD = 256
+
 
 class StackedVmasEnv(VmasEnv):
     """Gives the same data as `VmasEnv`."""
 
     def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDictBase:
-        with _without_autograd_bookkeeping():
+        with _lean_dispatch(self.batch_size[0]):
             return super()._reset(tensordict, **kwargs)
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
@@ -26,7 +29,7 @@ class StackedVmasEnv(VmasEnv):
         for group, agents in self.group_map.items():
             for agent, action in zip(agents, tensordict[group, "action"].unbind(1), strict=True):
                 actions[slots[agent]] = action
-        with _without_autograd_bookkeeping():
+        with _lean_dispatch(self.batch_size[0]):
             observations, rewards, done, infos = self._env.step(actions)
 
         done = done.reshape(-1, 1)
@@ -44,10 +47,18 @@ class StackedVmasEnv(VmasEnv):
         return TensorDict(result, self.batch_size, device=self.device)
 
 
-def _without_autograd_bookkeeping() -> contextlib.AbstractContextManager[None]:
-    """Saves a fifth of a step, like inference mode, whose tensors callbacks could not edit."""
-    guard = getattr(torch._C, "_AutoDispatchBelowADInplaceOrView", None)
-    return contextlib.nullcontext() if guard is None or torch.is_grad_enabled() else guard()
+@contextlib.contextmanager
+def _lean_dispatch(num_envs: int) -> Iterator[None]:
+    """A VMAS step is over a thousand tiny operations, so their overhead is most of its cost."""
+    # Saves what inference mode does, whose tensors callbacks could not edit.
+    skip_autograd = getattr(torch._C, "_AutoDispatchBelowADInplaceOrView", None)
+    with contextlib.ExitStack() as stack:
+        if skip_autograd is not None and not torch.is_grad_enabled():
+            stack.enter_context(skip_autograd())
+        if num_envs <= _MOST_ENVS_FOR_ONE_THREAD:  # waking other threads costs more than they save
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+        yield
 
 
 def _stack(per_agent: list[Any], shape: tuple[int, int], dtype: torch.dtype | None = None) -> Any:
