@@ -1,4 +1,4 @@
-"""Measure QMIX's memory on vmas/balance: per frame, while saving, and long after the buffer fills."""
+"""Measure QMIX's memory on vmas/balance: per frame, while saving, and after the buffer fills."""
 
 import argparse
 import contextlib

@@ -1,7 +1,7 @@
 """A task of your own: a VMAS scenario in which each agent must reach the origin.
 
 From Python:            python examples/custom_task.py
-From the command line:  python examples/custom_task.py algorithm=ippo task=mine/homing task.n_agents=3
+From the command line:  python examples/custom_task.py algorithm=ippo task=mine/homing
 
 For any other TorchRL environment, subclass `TaskClass` in place of `VmasClass`.
 """

@@ -1,4 +1,4 @@
-"""A task as an outside user writes one: not vectorised, masked, and drawing on global randomness."""
+"""A task as an outside user writes one: not vectorised, masked, and using global randomness."""
 
 import os
 

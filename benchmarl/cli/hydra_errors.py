@@ -63,7 +63,7 @@ def _unknown_key(error: OmegaConfBaseException) -> UsageError | None:
         return UsageError(f"{section} has no setting '{key}'. {hint}")
     # A setting typed without its section, or a misspelt group.
     nested = {
-        str(name): f"{group}.{name!s}"
+        str(name): f"{group!s}.{name!s}"
         for group, node in parent.items_ex(resolve=False)
         if isinstance(node, DictConfig) and group != "hydra"
         for name in node

@@ -53,7 +53,7 @@ def _job(cfg: DictConfig) -> Any:
 
 
 def _run(cfg: DictConfig) -> None:
-    load_experiment_from_hydra(cfg, HydraConfig.get().runtime.choices.get("task")).run()
+    load_experiment_from_hydra(cfg, HydraConfig.get().runtime.choices.get("task", "")).run()
 
 
 @contextmanager

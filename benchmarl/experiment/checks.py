@@ -130,7 +130,7 @@ def _check_device(key: str, name: str) -> None:
 def is_available(device: torch.device) -> bool:
     if device.type == "cpu":
         return True
-    backend = getattr(torch, device.type, None)
+    backend: Any = getattr(torch, device.type, None)
     return hasattr(backend, "device_count") and (device.index or 0) < backend.device_count()
 
 

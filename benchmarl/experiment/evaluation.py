@@ -121,7 +121,8 @@ class Evaluator:
 
     def _rollout(self, env: EnvBase, video: list[np.ndarray] | None) -> TensorDictBase:
         """``[envs, T]`` steps, until every copy has ended an episode or the step limit."""
-        experiment, steps = self._experiment, []
+        experiment = self._experiment
+        steps: list[TensorDictBase] = []
         device = torch.device(experiment.config.train_device)
         current = env.reset()
         ended = torch.zeros(math.prod(env.batch_size), dtype=torch.bool)
