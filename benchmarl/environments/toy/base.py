@@ -38,11 +38,19 @@ class ToyEnv(EnvBase):
 
     @abstractmethod
     def _observe(self) -> dict[str, Any]:
-        """The group's ``observation``, and optionally the global ``state``."""
+        """The group's observations by name, and optionally the global ``state``."""
+
+    def _draw_symbols(self, count: int) -> Tensor:
+        """``[envs, agents]`` uniform integers below `count`."""
+        shape = (*self.batch_size, self.n_agents)
+        return torch.randint(count, shape, generator=self.generator, device=self.device)
 
     def _declare(self, action: TensorSpec, *, shared_reward: bool = False) -> None:
         """Set the specs from one agent's action spec and from what `_observe` gives."""
-        seen = {key: Unbounded(value.shape[1:]) for key, value in self._observe().items()}
+        seen = {
+            key: Unbounded(value.shape[1:], dtype=value.dtype)
+            for key, value in self._observe().items()
+        }
         state = {"state": seen.pop("state")} if "state" in seen else {}
         self.reward_key_of_game = "reward" if shared_reward else (GROUP, "reward")
 

@@ -10,12 +10,19 @@ from benchmarl.environments.registry import register_task
 from benchmarl.environments.spec_task import SpecTask
 from benchmarl.environments.toy.base import ToyEnv
 from benchmarl.environments.toy.identity import IdentityEnv
+from benchmarl.environments.toy.memory import MemoryEnv
+from benchmarl.environments.toy.picture import PictureEnv
 from benchmarl.environments.toy.two_step import TwoStepEnv
 from benchmarl.utils import DEVICE_TYPING
 
 __all__ = ["ToyClass", "ToyTask"]
 
-_GAMES: dict[str, type[ToyEnv]] = {"IDENTITY": IdentityEnv, "TWO_STEP": TwoStepEnv}
+_GAMES: dict[str, type[ToyEnv]] = {
+    "IDENTITY": IdentityEnv,
+    "TWO_STEP": TwoStepEnv,
+    "MEMORY": MemoryEnv,
+    "PICTURE": PictureEnv,
+}
 
 
 class ToyClass(SpecTask):
@@ -49,6 +56,8 @@ class ToyClass(SpecTask):
 class ToyTask(Task):
     IDENTITY = None
     TWO_STEP = None
+    MEMORY = None
+    PICTURE = None
 
     @staticmethod
     def associated_class() -> type[TaskClass]:
