@@ -100,6 +100,8 @@ def test_stopping_and_resuming_changes_nothing(settings):
     resumed.run()
     assert_identical(weights(resumed), weights(unbroken))
     assert_same_history(resumed.folder_name, unbroken.folder_name)
+    for group, buffer in resumed.replay_buffers.items():
+        assert buffer.sample()[group].shape == unbroken.replay_buffers[group].sample()[group].shape
 
 
 def test_extending_a_finished_run_equals_the_longer_run():

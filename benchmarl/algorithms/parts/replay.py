@@ -67,9 +67,11 @@ class GroupBuffer(TensorDictReplayBuffer):
         return self.update_priority(index.reshape(len(index), -1)[:, 0], error)
 
     def state_dict(self) -> dict[str, Any]:
-        rows = self.storage[:].to_dict() if len(self) else {}
+        rows = self.storage[:] if len(self) else TensorDict()
+        parts = (item for item in rows.items(True) if isinstance(item[1], TensorDictBase))
         return {
-            "rows": _without_spare_capacity(rows),
+            "rows": _without_spare_capacity(rows.to_dict()),
+            "batch_shapes": [(key, list(part.shape[1:])) for key, part in parts],
             "length": len(self),
             "capacity": self.capacity,
             "cursor": self.writer.state_dict()["_cursor"],
@@ -83,7 +85,10 @@ class GroupBuffer(TensorDictReplayBuffer):
         self.empty()
         if length == 0 or (resized and isinstance(self.sampler, SamplerWithoutReplacement)):
             return  # the next on-policy batch replaces every row anyway
-        self.storage.set(slice(0, length), TensorDict(state_dict["rows"], [length]))
+        rows = TensorDict(state_dict["rows"], [length])
+        for key, shape in state_dict["batch_shapes"]:  # a group's entry has an agent dimension
+            rows.get(key).batch_size = (length, *shape)
+        self.storage.set(slice(0, length), rows)
         cursor = length % self.capacity if resized else state_dict["cursor"]
         self.writer.load_state_dict({"_cursor": cursor})
         self.sampler.load_state_dict(state_dict["sampler"])

@@ -1,5 +1,5 @@
 format_version: 1
-name: mappo_balance_mlp__7ac55696_26_12_25-12_34_16
+name: mappo_balance_mlp__bf6ab98d_26_12_25-12_39_38
 seed: 0
 task:
   $task: benchmarl.environments.vmas.common.VmasClass

@@ -1,5 +1,5 @@
 format_version: 1
-name: qmix_identity_mlp__ab7a5d41_26_12_25-12_34_19
+name: qmix_identity_mlp__3ccf3ec4_26_12_25-12_39_43
 seed: 0
 task:
   $task: benchmarl.environments.toy.common.ToyClass
