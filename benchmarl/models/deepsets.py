@@ -1,0 +1,107 @@
+"""Deep Sets (Zaheer et al., 2017): encode each member of a set, pool, and decode."""
+
+import dataclasses
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor, nn
+
+from benchmarl._core.settings import setting
+from benchmarl.models.agent_networks import AgentNetworks
+from benchmarl.models.common import Model, ModelConfig
+from benchmarl.models.mlp import perceptron
+from benchmarl.models.pooling import POOLING_NAMES, pool
+from benchmarl.models.registry import register_model
+from benchmarl.models.structured import StructuredModel, joinable
+from benchmarl.ops.reductions import zero_absent
+
+__all__ = ["Deepsets", "DeepsetsConfig"]
+
+
+class Deepsets(StructuredModel):
+    """Pools each set ``[S, F]`` and joins the results with the vectors ``[F]``.
+
+    Sets of one length describe the same members, so they are joined on their features first.
+    A centralised one then pools the agents as a further set.
+    """
+
+    settings: "DeepsetsConfig"
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(DeepsetsConfig, **kwargs)
+        settings = self.settings
+        sets, vectors = self._inputs_by_rank({2: "sets [S, F]", 1: "vectors [F]"})
+        self.set_keys, self.vector_keys = list(joinable(sets).values()), list(vectors)
+
+        self.set_encoders = nn.ModuleList(
+            self._make_encoder(sum(sets[key][-1] for key in keys)) for keys in self.set_keys
+        )
+        width = len(self.set_keys) * settings.out_features_local_nn
+        width += sum(shape[-1] for shape in vectors.values())
+        if self.joins_agents:
+            self.agent_encoder, width = self._make_encoder(width), settings.out_features_local_nn
+        self.decoder = self._stage(
+            lambda: perceptron(
+                width,
+                self.output_features,
+                settings.global_nn_num_cells,
+                activation_class=settings.global_nn_activation_class,
+            )
+        )
+
+    def _make_encoder(self, width: int) -> AgentNetworks:
+        return self._stage(
+            lambda: perceptron(
+                width,
+                self.settings.out_features_local_nn,
+                self.settings.local_nn_num_cells,
+                activation_class=self.settings.local_nn_activation_class,
+            )
+        )
+
+    def _for_each_output(self, values: Tensor) -> Tensor:
+        """``[..., F]`` to ``[..., outputs, F]``: every centralised output sees the same input."""
+        outputs = 1 if self.share_params else self.n_agents
+        return values.unsqueeze(-2).expand(*values.shape[:-1], outputs, -1)
+
+    def _forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        aggr, parts = self.settings.aggr, []
+        # An absent agent's slots may hold NaN, which would reach the gradient despite the mask.
+        present = self._present(tensordict) if self.joins_agents else None
+        for keys, encoder in zip(self.set_keys, self.set_encoders, strict=True):
+            members = zero_absent(self._joined(tensordict, keys), present)  # [..., agents, S, F]
+            members = (
+                self._for_each_output(members) if self.centralised else members.movedim(-3, -2)
+            )
+            parts.append(pool(encoder(members), aggr, -3))  # over S in [..., S, outputs, F]
+        if self.vector_keys:
+            vectors = zero_absent(self._joined(tensordict, self.vector_keys), present)
+            parts.append(self._for_each_output(vectors) if self.centralised else vectors)
+        features = torch.cat(parts, dim=-1)
+        if self.joins_agents:  # [..., agents, outputs, F]
+            features = pool(self.agent_encoder(features), aggr, -3, present)
+        output = self.decoder(features)  # [..., outputs, F]
+        output = output if self.output_has_agent_dim else output.squeeze(-2)
+        return tensordict.set(self.out_key, output)
+
+
+@register_model
+@dataclasses.dataclass
+class DeepsetsConfig(ModelConfig):
+    """A network whose output does not depend on the order of a set's members."""
+
+    aggr: str = setting("sum", "How the encoded members are pooled.", choices=POOLING_NAMES)
+    out_features_local_nn: int = setting(256, "Width of an encoded member.", at_least=1)
+    local_nn_num_cells: list[int] | int = setting(
+        [128, 128], "Width of each hidden layer of the MLP that encodes a member.", at_least=1
+    )
+    local_nn_activation_class: type[nn.Module] = setting(nn.Tanh, "That MLP's activation.")
+    global_nn_num_cells: list[int] | int = setting(
+        [256, 256], "Width of each hidden layer of the MLP after the pooling.", at_least=1
+    )
+    global_nn_activation_class: type[nn.Module] = setting(nn.Tanh, "That MLP's activation.")
+
+    @staticmethod
+    def associated_class() -> type[Model]:
+        return Deepsets
