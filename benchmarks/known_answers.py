@@ -21,7 +21,7 @@ from torchrl.envs import ExplorationType, set_exploration_type
 from benchmarl.algorithms import AlgorithmConfig, MasacConfig, algorithm_config_registry
 from benchmarl.environments import TaskClass, ToyTask
 from benchmarl.experiment import Experiment, ExperimentConfig
-from benchmarl.models import MlpConfig
+from benchmarl.models import GruConfig, LstmConfig, MlpConfig, ModelConfig
 
 Finding = tuple[str, bool]  # what was found, and whether that is the expected answer
 
@@ -33,7 +33,13 @@ class Check:
     run: Callable[[int], Finding]
 
 
-def train(task: TaskClass, algorithm: AlgorithmConfig, seed: int, **settings: Any) -> Experiment:
+def train(
+    task: TaskClass,
+    algorithm: AlgorithmConfig,
+    seed: int,
+    model: ModelConfig | None = None,
+    **settings: Any,
+) -> Experiment:
     """2x32 networks and 15,000 frames, unless the settings say otherwise."""
     usual = {
         "max_n_frames": 15_000,
@@ -55,7 +61,7 @@ def train(task: TaskClass, algorithm: AlgorithmConfig, seed: int, **settings: An
     quiet = io.StringIO()
     with tempfile.TemporaryDirectory() as folder:
         config = ExperimentConfig(**{**usual, **settings}, save_folder=folder)
-        experiment = Experiment(task, algorithm, MlpConfig(num_cells=[32, 32]), seed, config)
+        experiment = Experiment(task, algorithm, model or MlpConfig([32, 32]), seed, config)
         with contextlib.redirect_stdout(quiet), contextlib.redirect_stderr(quiet):
             experiment.run()
     return experiment
@@ -134,6 +140,23 @@ def two_step_vdn(seed: int) -> Finding:
     return f"{rounded(values[2])}, return {score:g}", near and score == 7
 
 
+def memory(algorithm: str, model: ModelConfig, seed: int) -> Finding:
+    task = ToyTask.MEMORY.get_from_yaml()
+    experiment = train(task, algorithm_config_registry[algorithm](), seed, model, gamma=0.9)
+    right = greedy_rewards(experiment).sum(1).mean().item()
+    return f"{right:.1%}", right > 0.95 if model.is_rnn else abs(right - 0.5) < 0.1
+
+
+def memory_checks() -> Iterator[Check]:
+    small: dict[str, Any] = {"hidden_size": 32, "mlp_num_cells": [32]}
+    models = {"gru": GruConfig(**small), "lstm": LstmConfig(**small), "mlp": MlpConfig([32, 32])}
+    for algorithm in ("mappo", "qmix"):
+        for name, model in models.items():
+            expected = "over 95% right" if model.is_rnn else "chance: 40% to 60% right"
+            run = functools.partial(memory, algorithm, model)
+            yield Check(f"memory/{algorithm}/{name}", expected, run)
+
+
 def rounded(values: Tensor) -> list[Any]:
     return values.double().round(decimals=2).tolist()
 
@@ -141,6 +164,7 @@ def rounded(values: Tensor) -> list[Any]:
 def all_checks() -> list[Check]:
     return [
         *identity_checks(),
+        *memory_checks(),
         Check("two_step/qmix", "first state [6.93, 7.92] within 0.1, return 8", two_step_qmix),
         Check("two_step/vdn", "B [[-1.5, 2.5], [2.5, 6.5]] within 0.3, return 7", two_step_vdn),
     ]

@@ -47,7 +47,8 @@ class Algorithm(ABC):
         self.has_rnn = self.model_config.is_rnn or (
             self.has_critic and self.critic_model_config.is_rnn
         )
-        self._context = Context.of(experiment)
+        self._context = Context.of(experiment, recurrent=self.has_rnn)
+        self._carried_by_group: dict[str, dict[str, Any]] = {}
         self._losses_and_updaters: dict[str, tuple[LossModule, TargetNetUpdater | None]] = {}
         self._policies_for_loss: dict[str, TensorDictModuleBase] = {}
         self._policies_for_collection: dict[str, TensorDictModuleBase] = {}
@@ -124,6 +125,10 @@ class Algorithm(ABC):
     def _learning_rates(self, group: str) -> dict[str, float]:
         """The optimizers whose rate is not ``experiment.lr``."""
         return {}
+
+    def _carried(self, group: str) -> dict[str, Any]:
+        """What passes from one of a group's batches to the next. Checkpoints keep it."""
+        return self._carried_by_group.setdefault(group, {})
 
     def _unused_keys(self, group: str) -> list[NestedKey]:
         """Entries of a processed batch that the buffer need not keep."""

@@ -72,6 +72,9 @@ class EnsembleAlgorithm(Algorithm):
     def _learning_rates(self, group: str) -> dict[str, float]:
         return self.algorithms_map[group]._learning_rates(group)
 
+    def _carried(self, group: str) -> dict[str, Any]:
+        return self.algorithms_map[group]._carried(group)
+
     def _unused_keys(self, group: str) -> list[NestedKey]:
         return self.algorithms_map[group]._unused_keys(group)
 

@@ -92,6 +92,8 @@ def check_buffers_fit(context: Context, folder: Path) -> None:
         + 6 * group.n_agents  # a reward and two flags each
         for group in context.groups.values()
     )
+    if chunking := context.chunking:  # each sequence repeats the steps that warm it up
+        needed += needed * chunking.burn_in // chunking.length
     room = _room_on(device, folder)
     if needed > room:
         to_disk = not context.on_policy and device != "disk"

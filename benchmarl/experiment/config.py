@@ -115,6 +115,12 @@ class ExperimentConfig(Settings):
     off_policy_prb_beta_end: float | None = _share(
         None, "Move off_policy_prb_beta linearly to this over the budget; null keeps it constant."
     )
+    rnn_sequence_length: int | None = _count(
+        None, "Steps per training sequence of a recurrent model; null is a copy's whole batch."
+    )
+    rnn_burn_in: int = setting(
+        0, "Earlier steps that warm up each sequence's state, without being trained on.", at_least=0
+    )
 
     @classmethod
     def get_from_yaml(cls, path: str | os.PathLike[str] | None = None) -> Self:

@@ -2,15 +2,19 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from torch.nn import ModuleList
 from torch.nn.parameter import is_lazy
+from torchrl.data import Composite
 from torchrl.envs import (
     Compose,
     EnvBase,
+    InitTracker,
     ParallelEnv,
     SerialEnv,
+    TensorDictPrimer,
     Transform,
     TransformedEnv,
     VmasWrapper,
@@ -22,6 +26,9 @@ from benchmarl.environments.replayable import ReplayableEnv
 from benchmarl.environments.snapshot import Snapshots
 from benchmarl.errors import UsageError
 from benchmarl.experiment.config import ExperimentConfig
+from benchmarl.models import ModelConfig
+
+_FORGETFUL = (Compose, ModuleList, InitTracker, TensorDictPrimer)
 
 
 class EnvBuilder:
@@ -63,6 +70,22 @@ class EnvBuilder:
         )
 
 
+def with_recurrent_state(
+    make_env: Callable[[], EnvBase], model: ModelConfig, groups: Mapping[str, list[str]]
+) -> EnvBase:
+    """Flag each episode's first step as ``is_init``, and carry the policy's state between steps."""
+    env, states = make_env(), Composite()
+    for group, agents in groups.items():
+        state = model._member(group).get_model_state_spec()
+        if not state.is_empty():
+            states[group] = state.expand(len(agents))
+    transforms = [InitTracker()]
+    if not states.is_empty():
+        primers = states.expand(env.batch_size).to(env.device)
+        transforms.append(TensorDictPrimer(primers, reset_key="_reset"))
+    return TransformedEnv(env, Compose(*transforms), auto_unwrap=False)
+
+
 class EnvMemory:
     """An environment's state: a snapshot of a vectorised one, or its copies' open episodes.
 
@@ -87,7 +110,9 @@ class EnvMemory:
 
     @property
     def has_transforms(self) -> bool:
-        return any(not isinstance(one, Compose) or len(one) for one in self._transforms)
+        """Whether any transform might have learned something."""
+        members = [one for many in self._transforms for one in many.modules()]
+        return not all(type(one) in _FORGETFUL for one in members)
 
     def keep_workers_through_signals(self) -> None:
         if self._replays and isinstance(self._core, ParallelEnv):

@@ -9,7 +9,7 @@ import tempfile
 import time
 import warnings
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ClassVar
@@ -26,7 +26,7 @@ from benchmarl.experiment import checks
 from benchmarl.experiment.callback import Callback, CallbackNotifier
 from benchmarl.experiment.collection import ResumableCollector
 from benchmarl.experiment.config import ExperimentConfig
-from benchmarl.experiment.envs import EnvBuilder, EnvMemory, close_env
+from benchmarl.experiment.envs import EnvBuilder, EnvMemory, close_env, with_recurrent_state
 from benchmarl.experiment.episodes import episode_returns
 from benchmarl.experiment.evaluation import Evaluator
 from benchmarl.experiment.learner import Learner, make_optimizer
@@ -185,8 +185,6 @@ class Experiment(CallbackNotifier):
     def _build_learning_parts(self) -> None:
         groups = list(self.group_map)
         algorithm = self.algorithm = self.algorithm_config.get_algorithm(self)
-        if algorithm.has_rnn:
-            raise UsageError("Recurrent models are not supported.")
         if not self._evaluates_only:
             checks.check_buffers_fit(algorithm._context, self.folder_name)
         with RandomStream(derive_seed(self.seed, "weights")):
@@ -213,7 +211,13 @@ class Experiment(CallbackNotifier):
         self._learner = Learner(self)
 
     def _build_playing_parts(self) -> None:
-        config, wrap = self.config, self.algorithm.process_env_fun
+        def wrap(make_env: Callable[[], EnvBase]) -> Callable[[], EnvBase]:
+            if self.algorithm.has_rnn:
+                layout = (self.model_config, self.group_map)
+                make_env = functools.partial(with_recurrent_state, make_env, *layout)
+            return self.algorithm.process_env_fun(make_env)
+
+        config = self.config
         copies = config.n_envs_per_worker(self.on_policy)
         vectorised, unwrapped = bool(self.test_env.batch_size), self.test_env
         self.env_func = wrap(functools.partial(self._envs.for_training, copies, vectorised))

@@ -11,6 +11,7 @@ from benchmarl.errors import CheckpointError
 from benchmarl.experiment.run_config import RunSettings
 
 _MODEL_SECTIONS = ("model", "critic_model")
+_BATCH_SHAPE = ("collected_frames_per_batch", "n_envs_per_worker")  # they set a sequence's length
 
 
 def check_settings_fit(saved: Mapping[str, Any], settings: RunSettings) -> None:
@@ -63,7 +64,7 @@ def _refuse_naming_the_cause(saved: Mapping[str, Any], settings: RunSettings, wh
     suspects = [
         f"{_shown(key)} was {then!r} and is now {now!r}"
         for key, then, now in changes(saved, settings.describe())
-        if key.startswith(("task", "algorithm"))
+        if key.startswith(("task", "algorithm", "experiment.rnn_")) or key.endswith(_BATCH_SHAPE)
     ]
     cause = "; ".join(suspects) or "the code or a callback builds them differently now"
     raise CheckpointError(f"The checkpoint's {what} do not fit this run: {cause}.")

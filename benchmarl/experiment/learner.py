@@ -9,9 +9,12 @@ from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import TensorDictSequential
 from torch import Tensor
 
+from benchmarl._core.plain import from_plain, to_plain
+from benchmarl.algorithms.parts.chunks import with_start_states
 from benchmarl.algorithms.parts.prioritised import ProportionalSampler
 from benchmarl.experiment.config import ExperimentConfig
 from benchmarl.experiment.finite import check_training
+from benchmarl.models.unrolling import unrolling
 from benchmarl.ops.schedules import linear_schedule
 
 _IMPLEMENTATION_CHOICES = {"fused", "foreach", "capturable", "differentiable"}
@@ -43,7 +46,9 @@ class Learner:
         self._store(group, batch)
         self._anneal_importance_weights(group)
         count = experiment.config._updates_per_iteration(experiment.on_policy)
-        rows = [self._update(group) for _ in range(count)]
+        chunking = experiment.algorithm._context.chunking
+        with unrolling(burn_in=chunking.burn_in if chunking else 0):
+            rows = [self._update(group) for _ in range(count)]
         metrics = TensorDict({}, (count,))
         for key in dict.fromkeys(key for row in rows for key in row):
             logged = torch.stack([row[key] for row in rows if key in row])
@@ -65,10 +70,15 @@ class Learner:
         others = [other for other in experiment.group_map if other != group]
         foreign = [(*when, *key) for when in ((), ("next",)) for key in _not_of(group, others)]
         batch = batch.exclude(*foreign).copy().to(experiment.config.train_device)
-        batch = experiment.algorithm.process_batch(group, batch)
+        algorithm, chunking = experiment.algorithm, experiment.algorithm._context.chunking
+        if chunking:
+            state = experiment.model_config._member(group).get_model_state_spec()
+            batch = with_start_states(batch, group, list(state.keys()))
+        batch = algorithm.process_batch(group, batch)
         if not len(buffer.transform):  # a transform may read any entry
-            batch = batch.exclude(*experiment.algorithm._unused_keys(group))
-        buffer.extend(batch.reshape(-1).to(getattr(buffer.storage, "device", None) or "cpu"))
+            batch = batch.exclude(*algorithm._unused_keys(group))
+        rows = chunking.cut(batch, algorithm._carried(group)) if chunking else batch.reshape(-1)
+        buffer.extend(rows.to(getattr(buffer.storage, "device", None) or "cpu"))
 
     def _anneal_importance_weights(self, group: str) -> None:
         experiment, config = self._experiment, self._experiment.config
@@ -126,6 +136,9 @@ class Learner:
                 for group, updater in experiment.target_updaters.items()
                 if hasattr(updater, "state_dict")
             },
+            "carried": {
+                group: to_plain(experiment.algorithm._carried(group)) for group in experiment.losses
+            },
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -136,6 +149,10 @@ class Learner:
         for group, updater in self._experiment.target_updaters.items():
             if updater is not None and group in state["target_updaters"]:
                 updater.load_state_dict(state["target_updaters"][group])
+        for group, saved in state.get("carried", {}).items():
+            carried = self._experiment.algorithm._carried(group)
+            carried.clear()
+            carried.update(from_plain(copy.deepcopy(saved)))
 
 
 def _not_of(group: str, others: list[str]) -> list[tuple[str, ...]]:

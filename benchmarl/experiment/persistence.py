@@ -1,5 +1,6 @@
 """When a run saves, what it saves, and how it picks up again."""
 
+import dataclasses
 import math
 import shlex
 import time
@@ -8,6 +9,7 @@ from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
+from benchmarl.algorithms.parts.chunks import Chunking
 from benchmarl.errors import CheckpointError
 from benchmarl.experiment import fit
 from benchmarl.experiment.checkpoint import load_checkpoint, load_newest, save_checkpoint
@@ -175,11 +177,12 @@ class Persistence:
             fit.check_weights_fit(state.get(f"loss_{group}"), loss, group, saved, settings)
         for stored in self._buffers_to_load(state).values():
             fit.check_spaces_fit(state["run"]["spaces"], self._spaces(), saved, settings)
-            capacity = experiment.config.off_policy_memory_size
-            if not experiment.on_policy and stored.get("length", 0) > capacity:
+            capacity, chunking = experiment.config.off_policy_memory_size, self._chunking
+            length = chunking.length if chunking else 1
+            if not experiment.on_policy and stored.get("length", 0) > -(-capacity // length):
                 raise CheckpointError(
                     f"experiment.off_policy_memory_size is {capacity}, but the checkpoint's "
-                    f"buffer holds {stored['length']} frames."
+                    f"buffer holds {stored['length'] * length} frames."
                 )
 
     def _buffers_to_load(self, state: dict[str, Any]) -> dict[str, Any]:
@@ -191,10 +194,17 @@ class Persistence:
         saved = {group: state.get(f"buffer_{group}") for group in experiment.replay_buffers}
         return {group: one for group, one in saved.items() if one is not None}
 
+    @property
+    def _chunking(self) -> Chunking | None:
+        return self._experiment.algorithm._context.chunking
+
     def _spaces(self) -> dict[str, Any]:
         experiment = self._experiment
         specs = (experiment.observation_spec, experiment.action_spec, experiment.state_spec)
-        return {
+        chunks: dict[str, Any] = (
+            {"chunks": dataclasses.asdict(self._chunking)} if self._chunking else {}
+        )
+        return chunks | {
             str(key): list(leaf.shape)
             for spec in specs
             if spec is not None

@@ -8,6 +8,8 @@ from benchmarl.models.common import (
     SequenceModel,
     SequenceModelConfig,
 )
+from benchmarl.models.gru import Gru, GruConfig
+from benchmarl.models.lstm import Lstm, LstmConfig
 from benchmarl.models.mlp import Mlp, MlpConfig
 from benchmarl.models.registry import model_config_registry, register_model
 
@@ -20,6 +22,10 @@ classes = [
 __all__ = [
     "AgentNetworks",
     "EnsembleModelConfig",
+    "Gru",
+    "GruConfig",
+    "Lstm",
+    "LstmConfig",
     "Mlp",
     "MlpConfig",
     "Model",

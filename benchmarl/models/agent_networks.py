@@ -14,6 +14,7 @@ class AgentNetworks(nn.Module):
     The input is ``[..., agents, *features]``, or ``[..., *features]`` if the model is centralised.
     The output is ``[..., agents, out]``, or ``[..., out]`` if it is centralised and shared.
     With `twins`, that many independent sets of weights give an extra first output dimension.
+    `centralised` overrides the model's, for a later stage that already has an input per agent.
     """
 
     def __init__(
@@ -23,10 +24,12 @@ class AgentNetworks(nn.Module):
         *,
         feature_dims: int = 1,
         twins: int | None = None,
+        centralised: bool | None = None,
     ) -> None:
         super().__init__()
         self.n_agents, self.feature_dims, self.twins = model.n_agents, feature_dims, twins
-        self.centralised, self.shared = model.centralised, model.share_params
+        self.centralised = model.centralised if centralised is None else centralised
+        self.shared = model.share_params
         copies = (twins or 1) * (1 if self.shared else self.n_agents)
         networks = [make_network() for _ in range(copies)]
         network = networks[0] if self.shared and twins is None else stack_networks(networks)

@@ -188,6 +188,10 @@ class ModelConfig(Settings, ABC):
     def _yaml_defaults(cls) -> dict[str, Any]:
         return yaml_beside(cls, f"model/layers/{cls.associated_class().__name__.lower()}.yaml")
 
+    def _member(self, group: str) -> "ModelConfig":
+        """The config that serves a group."""
+        return self
+
     def _build(self, placement: dict[str, Any]) -> Model:
         return self.associated_class()(**field_values(self), **placement, is_critic=self.is_critic)
 

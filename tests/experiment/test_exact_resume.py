@@ -38,6 +38,8 @@ WRAPPING_PRIORITIES = {
     "share_policy_params": False,
 }
 
+CHUNKS = {"rnn_sequence_length": 3, "rnn_burn_in": 2}
+
 
 class StackedToy(ToyClass):
     def get_env_transforms(self, env):
@@ -54,9 +56,10 @@ def cases():
         yield case(label, **mode, task="vmas/balance", exploration_anneal_frames=48)
         yield case(f"{label}-prioritised", **mode, **WRAPPING_PRIORITIES)
     for name, model in model_config_registry.items():
+        task = "toy/picture" if name == "cnn" else "vmas/balance"
         for algorithm in ("mappo", "qmix"):
             yield case(
-                f"{name}-{algorithm}", algorithm=algorithm, model=model(), task="vmas/balance"
+                f"{name}-{algorithm}", algorithm=algorithm, model=model(), task=task, **CHUNKS
             )
     for name in BUILT_IN_TASKS:
         yield case(name, task=name, evaluation_interval=48, evaluation_episodes=1)

@@ -13,8 +13,10 @@ from benchmarl._core.settings import setting
 from benchmarl.algorithms.families import base
 from benchmarl.algorithms.losses.ppo import PpoLoss
 from benchmarl.algorithms.parts.heads import check_scale_mapping, stochastic_policy
+from benchmarl.algorithms.parts.state_values import values_along
 from benchmarl.algorithms.parts.transitions import OUTCOMES, without_absent_agents
 from benchmarl.models.common import ModelConfig
+from benchmarl.models.unrolling import START
 from benchmarl.ops.reductions import zero_absent
 from benchmarl.ops.returns import generalised_advantage
 
@@ -83,7 +85,8 @@ class Ppo(base.Family[PpoConfig]):
         batch = super().process_batch(group, batch)
         data = without_absent_agents(batch, self._group(group))
         present = self._group(group).present(data)
-        value, next_value = self._values(group, data), self._values(group, data.get("next"))
+        value, next_value = self._values(group, data)
+        batch.update(data.select(START, strict=False))
         reward, done, terminated = (data.get(("next", group, name)) for name in OUTCOMES)
         done = done | data.get(("next", "done")).unsqueeze(-2)
         advantage = generalised_advantage(
@@ -99,12 +102,12 @@ class Ppo(base.Family[PpoConfig]):
         batch.get(group).update({**estimates, "value_target": advantage + value})
         return batch.set(("next", group, "state_value"), next_value)
 
-    def _values(self, group: str, steps: TensorDictBase) -> Tensor:
-        """``[envs, T, agents, 1]``, from the critic that is being trained."""
+    def _values(self, group: str, steps: TensorDictBase) -> tuple[Tensor, Tensor]:
+        """``[envs, T, agents, 1]`` values now and next, from the critic that is being trained."""
         loss = self.experiment.losses.get(group) or self.get_loss_and_updater(group)[0]
         envs_at_once = len(steps)
         if self._settings.minibatch_advantage:
             frames = self.experiment_config.train_minibatch_size(self.on_policy)
             envs_at_once = -(-frames // steps.shape[1])
-        parts = [loss.critic_network(part.copy()) for part in steps.split(envs_at_once)]
-        return torch.cat([part.get((group, "state_value")) for part in parts])
+        key, carried = (group, "state_value"), self._carried(group)
+        return values_along(loss.critic_network, key, steps, carried, envs_at_once)

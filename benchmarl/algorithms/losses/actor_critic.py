@@ -1,12 +1,16 @@
 """What the off-policy actor-critic losses share: critics fitted to a bootstrapped target."""
 
+from collections.abc import Callable
+from typing import Any
+
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 
-from benchmarl.algorithms.losses.base import GroupLoss
+from benchmarl.algorithms.losses.base import GroupLoss, call_frozen
 from benchmarl.algorithms.parts.critics import CriticEnsemble
 from benchmarl.environments.specs import GroupSpec
+from benchmarl.models.unrolling import branch_off
 from benchmarl.ops.reductions import distance, weighted_mean, zero_absent
 from benchmarl.ops.returns import td_target
 
@@ -40,9 +44,22 @@ class ActorCriticLoss(GroupLoss):
         action = zero_absent(action, self.group.present(data))
         return data.copy().set((self.group.name, "action"), action)
 
-    def _next_values(self, after: TensorDictBase, action: Tensor) -> Tensor:
+    def _at_next_step(self, data: TensorDictBase, act: Callable[[TensorDictBase], Any]) -> Any:
+        """Apply `act`, a call of the actor, to the next observations."""
+        return branch_off(self.actor_network, data, "after", lambda: act(data.get("next")))
+
+    def _next_values(self, data: TensorDictBase, action: Tensor) -> Tensor:
         """The lowest target critic at the next step, ``[..., agents, size]``."""
-        return self._target(self.critics_name)(self._with_action(after, action)).amin(0)
+        targets, after = (
+            self._target(self.critics_name),
+            self._with_action(data.get("next"), action),
+        )
+        return branch_off(targets, data, "after", lambda: targets(after)).amin(0)
+
+    def _values_of(self, data: TensorDictBase, action: Tensor) -> Tensor:
+        """``[critics, ..., agents, size]`` of other actions. Only those get a gradient."""
+        instead = self._with_action(data, action)
+        return branch_off(self.critics, data, "before", lambda: call_frozen(self.critics, instead))
 
     def _bootstrap(self, data: TensorDictBase, next_value: Tensor) -> Tensor:
         reward, terminated = self._outcome(data, "reward"), self._outcome(data, "terminated")

@@ -10,9 +10,9 @@ from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor, nn
 from torchrl.objectives import LossModule
 
+from benchmarl.algorithms.parts.chunks import TRAINED
 from benchmarl.algorithms.parts.transitions import OUTCOMES, without_absent_agents
 from benchmarl.environments.specs import GroupSpec, as_key
-from benchmarl.ops.reductions import zero_absent
 
 PRIORITY = "priority"
 
@@ -21,7 +21,8 @@ class GroupLoss(LossModule):
     """The loss of one group.
 
     Every term is a weighted mean. An agent's weight is its validity mask ``(group, "mask")`` times
-    its transition's importance weight ``"priority_weight"``; either may be absent.
+    its transition's importance weight ``"priority_weight"``, and 0 in a sequence's burn-in and
+    padding. Any of the three may be absent.
     """
 
     def __init__(self, group: GroupSpec) -> None:
@@ -39,15 +40,16 @@ class GroupLoss(LossModule):
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         present = self.group.present(tensordict)
         weight = None if present is None else present.float()
-        if (importance := tensordict.get("priority_weight", None)) is not None:
-            weight = importance.unsqueeze(-1) * (1.0 if weight is None else weight)
+        for key in (TRAINED, "priority_weight"):
+            if (factor := tensordict.get(key, None)) is not None:
+                weight = factor.unsqueeze(-1) * (1.0 if weight is None else weight)
         terms = self._terms(without_absent_agents(tensordict, self.group), weight)
         if (priority := terms.pop(PRIORITY, None)) is not None:
-            self._write_priority(tensordict, priority.detach(), present)
+            self._write_priority(tensordict, priority.detach(), weight)
         return TensorDict(terms, ())
 
-    def _write_priority(self, batch: TensorDictBase, error: Tensor, present: Tensor | None) -> None:
-        batch.set((self.group.name, "td_error"), zero_absent(error, present))
+    def _write_priority(self, batch: TensorDictBase, error: Tensor, weight: Tensor | None) -> None:
+        batch.set((self.group.name, "td_error"), error if weight is None else error * (weight > 0))
 
     def _reads(self, now: Iterable[NestedKey], after: Iterable[NestedKey] = ()) -> None:
         """Declare `in_keys`, which decides what the replay buffer keeps."""

@@ -5,7 +5,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from benchmarl.algorithms.losses.actor_critic import ActorCriticLoss
-from benchmarl.algorithms.losses.base import PRIORITY, call_frozen
+from benchmarl.algorithms.losses.base import PRIORITY
 from benchmarl.ops.reductions import weighted_mean
 
 
@@ -17,12 +17,12 @@ class DdpgLoss(ActorCriticLoss):
 
     def _terms(self, data: TensorDictBase, weight: Tensor | None) -> dict[str, Tensor]:
         with torch.no_grad():
-            after = data.get("next")
-            target = self._bootstrap(data, self._next_values(after, self._act(after)).squeeze(-1))
+            next_action = self._at_next_step(data, self._act)
+            target = self._bootstrap(data, self._next_values(data, next_action).squeeze(-1))
         values = self.critics(data).squeeze(-1)  # [critics, ..., agents]
         loss_value, error = self._fit(values, target, weight)
 
-        own_choice = call_frozen(self.critics, self._with_action(data, self._act(data)))
+        own_choice = self._values_of(data, self._act(data))
         losses = {
             "loss_actor": -weighted_mean(own_choice[0].squeeze(-1), weight),
             "loss_value": loss_value,

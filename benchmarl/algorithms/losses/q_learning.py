@@ -13,6 +13,7 @@ from benchmarl.algorithms.parts.heads import Greedy
 from benchmarl.algorithms.parts.mixers import CHOSEN
 from benchmarl.algorithms.parts.transitions import OUTCOMES
 from benchmarl.environments.specs import GroupSpec
+from benchmarl.models.unrolling import branch_off
 from benchmarl.ops.discrete import value_of
 from benchmarl.ops.reductions import distance, weighted_mean, zero_absent
 from benchmarl.ops.returns import td_target
@@ -53,7 +54,8 @@ class QLoss(GroupLoss):
     def _terms(self, data: TensorDictBase, weight: Tensor | None) -> dict[str, Tensor]:
         name = self.group.name
         with torch.no_grad():
-            after = self._target(self.policy_name)(data.get("next"))
+            policy = self._target(self.policy_name)
+            after = branch_off(policy, data, "after", lambda: policy(data.get("next")))
             best = self._combine(after.get((name, CHOSEN)).squeeze(-1), after, target=True)
             reward, terminated = self._outcome(data, "reward"), self._outcome(data, "terminated")
             target = td_target(reward, best, terminated=terminated, gamma=self.gamma)
@@ -100,5 +102,5 @@ class MixedQLoss(QLoss):
     def _outcome(self, data: TensorDictBase, name: str) -> Tensor:
         return data.get(("next", name))
 
-    def _write_priority(self, batch: TensorDictBase, error: Tensor, present: Tensor | None) -> None:
-        batch.set("td_error", zero_absent(error, None if present is None else present.any(-1)))
+    def _write_priority(self, batch: TensorDictBase, error: Tensor, weight: Tensor | None) -> None:
+        batch.set("td_error", error if weight is None else error * (weight > 0).any(-1, True))

@@ -8,7 +8,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from benchmarl.algorithms.losses.actor_critic import ActorCriticLoss
-from benchmarl.algorithms.losses.base import PRIORITY, call_frozen
+from benchmarl.algorithms.losses.base import PRIORITY
 from benchmarl.algorithms.parts.distributions import draw
 from benchmarl.algorithms.parts.temperature import Temperature
 from benchmarl.ops.discrete import soft_value, value_of
@@ -27,7 +27,7 @@ class SoftLoss(ActorCriticLoss):
         return self.temperature.log_alpha
 
     @abstractmethod
-    def _next_soft_value(self, after: TensorDictBase, alpha: Tensor) -> Tensor:
+    def _next_soft_value(self, data: TensorDictBase, alpha: Tensor) -> Tensor:
         """``[..., agents]``, from the target critics."""
 
     @abstractmethod
@@ -37,7 +37,7 @@ class SoftLoss(ActorCriticLoss):
     def _terms(self, data: TensorDictBase, weight: Tensor | None) -> dict[str, Tensor]:
         alpha = self.temperature()
         with torch.no_grad():
-            target = self._bootstrap(data, self._next_soft_value(data.get("next"), alpha))
+            target = self._bootstrap(data, self._next_soft_value(data, alpha))
         values, policy_value, entropies = self._evaluate(data, alpha)
         loss_qvalue, error = self._fit(values, target, weight)
         entropy = weighted_mean(entropies.detach(), weight)
@@ -52,13 +52,13 @@ class SoftLoss(ActorCriticLoss):
 
 
 class SacLoss(SoftLoss):
-    def _next_soft_value(self, after: TensorDictBase, alpha: Tensor) -> Tensor:
-        action, log_prob = draw(self.actor_network.get_dist(after))
-        return self._next_values(after, action).squeeze(-1) - alpha * log_prob
+    def _next_soft_value(self, data: TensorDictBase, alpha: Tensor) -> Tensor:
+        action, log_prob = draw(self._at_next_step(data, self.actor_network.get_dist))
+        return self._next_values(data, action).squeeze(-1) - alpha * log_prob
 
     def _evaluate(self, data: TensorDictBase, alpha: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         action, log_prob = draw(self.actor_network.get_dist(data))
-        own_choice = call_frozen(self.critics, self._with_action(data, action)).amin(0).squeeze(-1)
+        own_choice = self._values_of(data, action).amin(0).squeeze(-1)
         return self.critics(data).squeeze(-1), own_choice - alpha * log_prob, -log_prob
 
 
@@ -69,10 +69,10 @@ class DiscreteSacLoss(SoftLoss):
     def _critics_see_actions(self) -> bool:
         return (self.group.name, "action") in self.critics.in_keys
 
-    def _next_soft_value(self, after: TensorDictBase, alpha: Tensor) -> Tensor:
-        policy = self.actor_network.get_dist(after)
+    def _next_soft_value(self, data: TensorDictBase, alpha: Tensor) -> Tensor:
+        policy = self._at_next_step(data, self.actor_network.get_dist)
         others = policy.sample() if self._critics_see_actions else policy.deterministic_sample
-        return soft_value(self._next_values(after, others), policy.logits, alpha=alpha)
+        return soft_value(self._next_values(data, others), policy.logits, alpha=alpha)
 
     def _evaluate(self, data: TensorDictBase, alpha: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         policy = self.actor_network.get_dist(data)
@@ -80,6 +80,6 @@ class DiscreteSacLoss(SoftLoss):
         taken = value_of(values, data.get((self.group.name, "action")))
         if self._critics_see_actions:  # judge each policy against the others' current ones
             with torch.no_grad():
-                values = self.critics(self._with_action(data, policy.sample()))
+                values = self._values_of(data, policy.sample())
         policy_value = soft_value(values.detach().amin(0), policy.logits, alpha=alpha)
         return taken, policy_value, policy.entropy()

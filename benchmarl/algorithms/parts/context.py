@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torchrl.data import Composite, Unbounded
 
+from benchmarl.algorithms.parts.chunks import Chunking
 from benchmarl.environments.specs import GroupSpec, read_group_specs
 from benchmarl.errors import UsageError
 from benchmarl.models.common import Model, ModelConfig
@@ -22,9 +23,10 @@ class Context:
     config: Any  # the ExperimentConfig, which lives a layer above
     on_policy: bool
     seed: int
+    chunking: Chunking | None  # set if any network is recurrent
 
     @classmethod
-    def of(cls, experiment: Any) -> "Context":
+    def of(cls, experiment: Any, *, recurrent: bool) -> "Context":
         device = torch.device(experiment.config.train_device)
         state = experiment.state_spec
         if state is not None and len(leaves := list(state.keys(True, True))) != 1:
@@ -45,6 +47,7 @@ class Context:
             config=experiment.config,
             on_policy=experiment.on_policy,
             seed=experiment.seed,
+            chunking=Chunking.of(experiment.config, experiment.on_policy) if recurrent else None,
         )
 
     def group_output(self, group: GroupSpec, name: str, size: int) -> Composite:

@@ -44,6 +44,7 @@ class Critic(TensorDictModuleBase):
         self.model = context.build_model(
             context.critic_model, group, view.spec, outputs, **placement
         )
+        self.in_keys += [key for key in self.model.in_keys if key not in view.spec.keys(True, True)]
 
     def forward(self, data: TensorDictBase) -> TensorDictBase:
         values = self.model(self.view(data.copy())).get(self.model.out_key)

@@ -20,8 +20,10 @@ from torchrl.data import (
 from torchrl.envs import Compose, Transform
 
 from benchmarl._core.randomness import derive_seed
+from benchmarl.algorithms.parts.chunks import TRAINED
 from benchmarl.algorithms.parts.context import Context
 from benchmarl.algorithms.parts.prioritised import ProportionalSampler
+from benchmarl.models.unrolling import START
 
 # TorchRL announces each storage on the terminal, through the progress bar.
 logging.getLogger("torchrl").addFilter(lambda line: "Initialized Lazy" not in line.getMessage())
@@ -98,6 +100,24 @@ class GroupBuffer(TensorDictReplayBuffer):
             self._rng.set_state(generator_state.clone().cpu())
 
 
+class ChunkBuffer(GroupBuffer):
+    """Its items are ``[T]`` sequences. Of the recurrent states, it keeps only each one's first."""
+
+    def extend(self, tensordicts: TensorDictBase, **kwargs: Any) -> Tensor:
+        rows = tensordicts.exclude(START)
+        rows.batch_size = rows.batch_size[:1]
+        return super().extend(rows.update(tensordicts.select(START, strict=False)[:, 0]), **kwargs)
+
+    def sample(self, *args: Any, **kwargs: Any) -> Any:
+        drawn = super().sample(*args, **kwargs)
+        rows = drawn[0] if isinstance(drawn, tuple) else drawn  # with return_info, it is a pair
+        once = rows.select(START, "index", "priority_weight", strict=False)
+        rows.exclude(*once.keys(), inplace=True)
+        rows.batch_size = rows.get(TRAINED).shape
+        rows.update(once.unsqueeze(1).expand(rows.shape))
+        return drawn
+
+
 def _without_spare_capacity(rows: Any) -> Any:
     """`torch.save` writes a view's whole storage. DLPack gives the same memory a tight one."""
     if isinstance(rows, dict):
@@ -115,6 +135,10 @@ def make_buffer(
     else:
         capacity = config.replay_buffer_memory_size(on_policy)
         device = torch.device("cpu" if on_disk else config.buffer_device)
+    batch_size = config.train_minibatch_size(on_policy)
+    if chunking := context.chunking:
+        rows = config.n_envs_per_worker(on_policy) if on_policy else 1  # each copy is cut apart
+        capacity, batch_size = rows * chunking.count(capacity // rows), chunking.count(batch_size)
     if on_policy:
         sampler = SamplerWithoutReplacement()
     elif config.off_policy_use_prioritized_replay_buffer:
@@ -126,11 +150,11 @@ def make_buffer(
         storage = LazyMemmapStorage(capacity, scratch_dir=disk_folder, existsok=True)
     else:
         storage = LazyTensorStorage(capacity, device=device)
-    return GroupBuffer(
+    return (ChunkBuffer if chunking else GroupBuffer)(
         storage=storage,
         sampler=sampler,
         writer=RoundRobinWriter(),  # the default one stores an index with every row
-        batch_size=config.train_minibatch_size(on_policy),
+        batch_size=batch_size,
         priority_key=(group, "td_error"),
         transform=Compose(*transforms) if transforms else None,
         generator=torch.Generator(device).manual_seed(derive_seed(context.seed, "sampling", group)),

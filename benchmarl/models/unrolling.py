@@ -1,0 +1,72 @@
+"""How a learner or a loss tells the recurrent layers inside any network to unroll.
+
+The settings travel beside the call, since views, sequences and twins lie between the two.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+
+START = "_start"  # the root entry under which a sequence's first states lie
+
+Result = TypeVar("Result")
+
+
+class States(NamedTuple):
+    """A layer's ``[..., T, agents, layers, parts, H]`` states around each step."""
+
+    before: Tensor
+    after: Tensor
+
+
+@dataclasses.dataclass(frozen=True)
+class Unrolling:
+    burn_in: int = 0  # leading steps that only warm the state up
+    recorded: dict[Any, States] | None = None  # by layer; filled unless `branch` is set
+    branch: Literal["before", "after"] | None = None  # take one step from each recorded state
+
+
+_current = ContextVar("unrolling", default=Unrolling())  # noqa: B039 (it is frozen)
+
+
+def current_unrolling() -> Unrolling:
+    return _current.get()
+
+
+@contextmanager
+def unrolling(**settings: Any) -> Iterator[None]:
+    token = _current.set(dataclasses.replace(_current.get(), **settings))
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def is_recurrent(network: Any) -> bool:
+    return "is_init" in network.in_keys
+
+
+def branch_off(
+    network: Any,
+    history: TensorDictBase,
+    side: Literal["before", "after"],
+    call: Callable[[], Result],
+) -> Result:
+    """Make `call`, in which `network` sees other inputs for each step of `history`.
+
+    A recurrent network takes each of them from its state just `side` that step, so it remembers
+    what really happened: "after" for next observations, and "before" for other actions.
+    """
+    if not is_recurrent(network):
+        return call()
+    recorded: dict[Any, States] = {}
+    with torch.no_grad(), unrolling(recorded=recorded):
+        network(history.copy())
+    with unrolling(recorded=recorded, branch=side):
+        return call()

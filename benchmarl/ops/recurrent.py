@@ -1,0 +1,44 @@
+"""Recurrent cells, and cutting rows of steps at their resets."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+
+def gru_cell(from_input: Tensor, from_hidden: Tensor, state: Tensor) -> Tensor:
+    """Cho et al. 2014, in PyTorch's form. Projections are [..., 3H]; states are [..., 1, H]."""
+    reset, update, new = from_input.chunk(3, -1)
+    reset_by_hidden, update_by_hidden, new_by_hidden = from_hidden.chunk(3, -1)
+    candidate = (new + (reset + reset_by_hidden).sigmoid() * new_by_hidden).tanh()
+    kept = (update + update_by_hidden).sigmoid()
+    return (candidate + kept * (state[..., 0, :] - candidate)).unsqueeze(-2)
+
+
+def lstm_cell(from_input: Tensor, from_hidden: Tensor, state: Tensor) -> Tensor:
+    """Hochreiter and Schmidhuber 1997. Projections are [..., 4H]; states are [..., (h, c), H]."""
+    admit, forget, candidate, emit = (from_input + from_hidden).chunk(4, -1)
+    cell = forget.sigmoid() * state[..., 1, :] + admit.sigmoid() * candidate.tanh()
+    return torch.stack([emit.sigmoid() * cell.tanh(), cell], dim=-2)
+
+
+def stretches(resets: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Cut [rows, T] steps at each reset and row start, and batch the pieces by length.
+
+    Yields indices [length, pieces] into the flattened steps, and which of them are real rather
+    than padding. At most half of a batch is padding. Unlike the other ops, it waits for the device.
+    """
+    begins = resets.clone()
+    begins[:, 0] = True
+    first = begins.flatten().nonzero().squeeze(-1)
+    lengths, order = first.diff(append=first.new_tensor([resets.numel()])).sort(
+        descending=True, stable=True
+    )
+    first = first[order]
+    while len(lengths):
+        longest = int(lengths[0])
+        count = int(((2 * lengths - longest).cumsum(0) >= 0).sum())
+        offsets = torch.arange(longest, device=resets.device).unsqueeze(-1)
+        real = offsets < lengths[:count]
+        yield first[:count] + offsets * real, real
+        first, lengths = first[count:], lengths[count:]
