@@ -36,7 +36,7 @@ class Cnn(StructuredModel):
         if not images:
             raise UsageError(
                 f"{self.section}: a CNN needs an image [X, Y, C], but its inputs {self.in_keys} "
-                f"are all vectors. Choose another model here, such as {self.section}=layers/mlp."
+                f"are all vectors. {self._advise_another_model()}"
             )
         seen = self.n_agents if self.joins_agents else 1
         features = seen * sum(shape[-1] for shape in vectors.values())

@@ -48,7 +48,7 @@ class Gnn(StructuredModel):
             source = "a centralised, shared layer" if self.model_index else "the global state"
             raise UsageError(
                 f"{self.section}: a GNN needs an input for each agent, but {source} gives one for "
-                f"all. Choose another model here, such as {self.section}=layers/mlp."
+                f"all. {self._advise_another_model()}"
             )
         (vectors,) = self._inputs_by_rank({1: "vectors [F]"})
         self.position_key = self._find("position_key", vectors)

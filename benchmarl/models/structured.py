@@ -65,9 +65,11 @@ class StructuredModel(Model):
 
     def _stage(self, make_network: Callable[[], nn.Module]) -> AgentNetworks:
         """Networks over ``[..., agents, F]`` rows that are already each set of weights' own."""
-        networks = AgentNetworks(make_network, self)
-        networks.centralised = False  # or every agent's weights would get every agent's row
-        return networks
+        return AgentNetworks(make_network, self, centralised=False)
+
+    def _advise_another_model(self) -> str:
+        choice = "model@critic_model" if self.is_critic else "model"
+        return f"Choose another model here, such as {choice}=layers/mlp."
 
     def _present(self, tensordict: TensorDictBase) -> Tensor | None:
         """The validity mask ``[..., agents]``, where the data has one."""

@@ -164,7 +164,7 @@ def test_refuses_inputs_that_cannot_work():
     refused("first layer", SequenceModelConfig([MlpConfig(), NEARBY], [4]), SHAPES)
     bare = GnnConfig(position_key="pos", pos_features=2, exclude_pos_from_node_features=True)
     refused("no features", bare, {"pos": (2,)})
-    with pytest.raises(UsageError, match="critic_model=layers/mlp"):
+    with pytest.raises(UsageError, match="model@critic_model=layers/mlp"):
         make("mappo", SceneTask(state=(4,)), model=GnnConfig())
 
 
