@@ -74,6 +74,8 @@ def identity(algorithm: AlgorithmConfig, continuous: bool, prioritised: bool, se
         algorithm,
         seed,
         gamma=0.4,
+        # Without them, MADDPG's actor follows the untrained critic until its tanh saturates.
+        off_policy_init_random_frames=5000,
         prefer_continuous_actions=continuous,
         off_policy_use_prioritized_replay_buffer=prioritised,
     )

@@ -1,6 +1,8 @@
 """From Hydra's composed config to the library's objects."""
 
 import os
+import re
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,8 +15,8 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from benchmarl._core.names import dotted_path
 from benchmarl._core.settings import Settings, check_names, default_values, field_names, from_values
 from benchmarl.algorithms import AlgorithmConfig, algorithm_config_registry
+from benchmarl.conf import CONF_FOLDER
 from benchmarl.environments import Task, TaskClass, _task_class_registry, task_config_registry
-from benchmarl.environments.task_settings import merge_task_settings
 from benchmarl.errors import UsageError
 from benchmarl.experiment import Callback, Experiment, ExperimentConfig
 from benchmarl.experiment.run_folder import runs_default_to
@@ -56,7 +58,7 @@ def load_experiment_from_hydra(
 
 def load_task_config_from_hydra(cfg: DictConfig, task_name: str) -> TaskClass:
     member = task_config_registry.lookup(task_name)
-    return member.get_task(merge_task_settings(member._defaults(), _values(cfg)))
+    return member.get_task(member._merged(_values(cfg)))
 
 
 def load_experiment_config_from_hydra(cfg: DictConfig) -> ExperimentConfig:
@@ -114,20 +116,27 @@ def _register_schemas() -> None:
     """Keep Hydra's store in step with the registries, now and on every later registration."""
     store = ConfigStore.instance()
 
+    def offer(group: str, name: str, node: Any) -> None:
+        """Make a choice that has no packaged file. Its author's own file is merged over it."""
+        if not (CONF_FOLDER / group / f"{name}.yaml").exists():
+            store.store(name, node, group)
+            notice = re.escape(f"'{group}/{name}' is validated against ConfigStore schema")
+            warnings.filterwarnings("ignore", rf"\s*{notice}")
+
     def add_algorithm(name: str, config_class: type[AlgorithmConfig]) -> None:
         node = _node(config_class, _defaults(config_class, config_class._yaml_defaults()))
         store.store(f"{name}_config", node, "algorithm")
-        store.store(name, node, "algorithm")  # a YAML file of this name comes first
+        offer("algorithm", name, node)
 
     def add_model(name: str, config_class: type[ModelConfig]) -> None:
         values = {"name": name, **_defaults(config_class, config_class._yaml_defaults())}
-        store.store(name, values, "model/layers")
+        offer("model/layers", name, values)
 
     def add_task(name: str, member: Task) -> None:
         key, (family, _, task) = name.replace("/", "_"), name.rpartition("/")
         node = _node(_task_class_registry.get(key), member._defaults())
         store.store(f"{key}_config", node, "task")
-        store.store(task, node, f"task/{family}")
+        offer(f"task/{family}", task, node)
 
     experiment = _node(ExperimentConfig, _defaults(ExperimentConfig, {}))
     store.store("experiment_config", experiment, "experiment")

@@ -28,6 +28,7 @@ SMALL = [*TINY_ARGUMENTS, "task.max_steps=5"]
 def test_each_way_to_start(start):
     output = run_python(*start, *SMALL)
     assert "100%" in output
+    assert "deprecated" not in output
     (folder,) = Path("outputs").glob("*/*/mappo_*")
     if start[0] == "-m":
         assert "95% interval" in run_python(ROOT / "benchmarl" / "evaluate.py", folder)

@@ -51,20 +51,20 @@ class Settings:
         inherited = dataclasses.fields(cls)
         if not any(_has_default(field) for field in inherited):
             return
-        names = {field.name for field in inherited}
+        defaulted = {field.name: field for field in inherited if _has_default(field)}
         for name, annotation in inspect.get_annotations(cls).items():
             required = cls.__dict__.get(name, dataclasses.MISSING) is dataclasses.MISSING
-            if required and name not in names and "ClassVar" not in str(annotation):
-                setattr(cls, name, dataclasses.field(kw_only=True))
+            if required and "ClassVar" not in str(annotation):
+                setattr(cls, name, copy.copy(defaulted.get(name, dataclasses.field(kw_only=True))))
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        if _is_ours(cls):
+        if is_ours(cls):
             check_names(cls._section, kwargs, field_names(cls))
         return super().__new__(cls)
 
     def __setattr__(self, name: str, value: Any) -> None:
         cls = type(self)
-        if _is_ours(cls) and not name.startswith("_") and not hasattr(cls, name):
+        if is_ours(cls) and not name.startswith("_") and not hasattr(cls, name):
             check_names(cls._section, [name], field_names(cls))
         super().__setattr__(name, value)
 
@@ -143,7 +143,7 @@ def yaml_beside(cls: type, relative: str) -> dict[str, Any]:
     The enclosing packages are searched too, so a class added to benchmarl finds the packaged tree.
     """
     if (
-        _is_ours(cls)
+        is_ours(cls)
         and issubclass(cls, Settings)
         and len(default_values(cls)) == len(field_names(cls))
     ):
@@ -168,6 +168,6 @@ def _has_default(field: dataclasses.Field[Any]) -> bool:
     return field.default is not dataclasses.MISSING or callable(field.default_factory)
 
 
-def _is_ours(cls: type) -> bool:
-    """Outside subclasses may keep attributes of their own, so only ours refuse unknown names."""
+def is_ours(cls: type) -> bool:
+    """Whether this package defines the class. Outside code is held to looser rules."""
     return cls.__module__.startswith("benchmarl.")

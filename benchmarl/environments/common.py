@@ -3,17 +3,18 @@
 import copy
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import Enum
 from typing import Any, Self
 
 from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.data import Composite
-from torchrl.envs import EnvBase, RewardSum, Transform
+from torchrl.envs import EnvBase, Transform
 
 from benchmarl._core.settings import yaml_beside
 from benchmarl._core.yaml_files import read_settings
+from benchmarl.environments.reward_sum import PresentRewardSum
 from benchmarl.environments.task_settings import merge_task_settings
 from benchmarl.errors import UsageError
 from benchmarl.utils import DEVICE_TYPING
@@ -82,7 +83,7 @@ class TaskClass(ABC):
     def get_reward_sum_transform(self, env: EnvBase) -> Transform:
         """The transform that gives the training environment its ``episode_reward``."""
         reset_keys = ["_reset"] * len(env.reward_keys) if "_reset" in env.reset_keys else None
-        return RewardSum(reset_keys=reset_keys)
+        return PresentRewardSum(reset_keys=reset_keys)
 
     def get_env_transforms(self, env: EnvBase) -> list[Transform]:
         """Transforms for both the training and the evaluation environment."""
@@ -145,9 +146,12 @@ class Task(Enum):
             return self.get_task()
         values = read_settings(path)
         try:
-            return self.get_task(merge_task_settings(self._defaults(), values))
+            return self.get_task(self._merged(values))
         except UsageError as error:
             raise type(error)(f"{path}: {error}") from None
+
+    def _merged(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return merge_task_settings(self._defaults(), values, type(self))
 
     def _full_name(self) -> str:
         return f"{self.env_name()}/{self.name.lower()}"

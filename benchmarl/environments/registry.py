@@ -1,6 +1,7 @@
 """The tasks that the command line knows by name."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from benchmarl._core.registry import Registry
@@ -9,16 +10,28 @@ from benchmarl.environments.common import Task, TaskClass
 
 Family = TypeVar("Family", bound=type[Task])
 
-tasks: list[type[Task]] = []
+
+class _Families(list[type[Task]]):
+    """Adding a family registers its tasks."""
+
+    def append(self, family: type[Task]) -> None:
+        if family not in self:
+            super().append(family)
+        task_config_registry.update({member._full_name(): member for member in family})
+
+    def extend(self, families: Iterable[type[Task]]) -> None:
+        for family in families:
+            self.append(family)
+
+
+tasks = _Families()
 task_config_registry: Registry[Task] = Registry("task")
 _task_class_registry: dict[str, type] = {}
 
 
 def register_task(family: Family) -> Family:
     """Class decorator for a `Task` enum: its members become ``task=<family>/<name>``."""
-    if family not in tasks:
-        tasks.append(family)
-    task_config_registry.update({member._full_name(): member for member in family})
+    tasks.append(family)
     return family
 
 

@@ -44,6 +44,10 @@ class CallbackNotifier:
         for callback in callbacks:
             callback.experiment = experiment
 
+    def _listens_to(self, hook: str) -> bool:
+        methods = (getattr(callback, hook) for callback in self.callbacks)
+        return any(getattr(one, "__func__", None) is not getattr(Callback, hook) for one in methods)
+
     def _notify(self, hook: str, *arguments: Any) -> list[Any]:
         """What the callbacks returned, without the Nones."""
         answers = [getattr(callback, hook)(*arguments) for callback in self.callbacks]

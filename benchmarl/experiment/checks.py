@@ -45,7 +45,7 @@ def check_settings(
     algorithm._check("algorithm")
     model._check("model")
     critic_model._check("critic_model")
-    check_task_settings(defaults_of(task), task.config)
+    check_task_settings(defaults_of(task), task.config, type(task))
     for key in DEVICE_KEYS:
         _check_device(key, getattr(config, key))
     _check_adam_arguments(config.adam_extra_kwargs)

@@ -19,6 +19,11 @@ def group_values(steps: TensorDictBase, group: str, name: str) -> Tensor:
     return values.reshape(*steps.shape, -1).mean(-1)
 
 
+def pays_absent_agents(steps: TensorDictBase, group: str) -> bool:
+    present, rewards = steps.get((group, "mask"), None), steps.get(("next", group, "reward"), None)
+    return present is not None and rewards is not None and bool(rewards[~present].any())
+
+
 def until_first_end(episode: TensorDictBase) -> TensorDictBase:
     """A ``[T]`` rollout, cut after its first done step."""
     ends = episode.get(("next", "done")).reshape(-1).nonzero()

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import NestedKey, TensorDict, TensorDictBase
 from tensordict.nn import TensorDictSequential
 from torch import Tensor
 
@@ -66,9 +66,17 @@ class Learner:
         foreign = [(*when, *key) for when in ((), ("next",)) for key in _not_of(group, others)]
         batch = batch.exclude(*foreign).copy().to(experiment.config.train_device)
         batch = experiment.algorithm.process_batch(group, batch)
-        if not len(buffer.transform):  # a transform may read any entry
-            batch = batch.exclude(*experiment.algorithm._unused_keys(group))
+        batch = batch.exclude(*self._keys_to_drop(group))
         buffer.extend(batch.reshape(-1).to(getattr(buffer.storage, "device", None) or "cpu"))
+
+    def _keys_to_drop(self, group: str) -> list[NestedKey]:
+        experiment, buffer = self._experiment, self._experiment.replay_buffers[group]
+        unused = experiment.algorithm._unused_keys(group)
+        if len(buffer):  # the first batch fixed the buffer's entries
+            stored = buffer.storage[:1]
+            return [key for key in unused if stored.get(key, None) is None]
+        may_read_anything = len(buffer.transform) or experiment._listens_to("on_train_step")
+        return [] if may_read_anything else unused
 
     def _anneal_importance_weights(self, group: str) -> None:
         experiment, config = self._experiment, self._experiment.config

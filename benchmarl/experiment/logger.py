@@ -17,7 +17,7 @@ from benchmarl._core.files import replace_text
 from benchmarl.environments import TaskClass
 from benchmarl.experiment import metrics
 from benchmarl.experiment.config import ExperimentConfig
-from benchmarl.experiment.episodes import episode_returns, until_first_end
+from benchmarl.experiment.episodes import episode_returns, pays_absent_agents, until_first_end
 from benchmarl.experiment.sinks.base import Sink, TorchRlSink
 from benchmarl.experiment.sinks.csv_files import CsvSink, rewind_files, synced_lengths
 from benchmarl.experiment.video import write_video
@@ -79,6 +79,12 @@ class Logger:
         """Returns the mean return of the episodes that ended in the batch; NaN if none did."""
         values = metrics.collection_metrics(batch, self.group_map)
         self.log({**values, **task.log_info(batch)}, step)
+        if any(pays_absent_agents(batch, group) for group in self.group_map):
+            warnings.warn(
+                "The task rewards agents whose mask is false. Those rewards count in no return "
+                "and no loss, so a turn-based task must pay an agent in the step it acts.",
+                stacklevel=1,
+            )
         mean_return = values.get("collection/reward/episode_reward_mean", math.nan)
         if math.isnan(mean_return):
             warnings.warn("No episode ended in a batch, so it has no return to log.", stacklevel=1)

@@ -61,7 +61,7 @@ def _apply(settings: RunSettings, key: str, value: Any) -> None:
     elif section == "task":
         task = settings.task
         known = {**task.config, **defaults_of(task)}
-        task.config[name] = merge_task_settings(known, {name: value})[name]
+        task.config[name] = merge_task_settings(known, {name: value}, type(task))[name]
     elif section in configs:
         config, (name, _, inner) = configs[section], name.partition(".")
         check_names(section, [name], field_names(type(config)))

@@ -41,10 +41,17 @@ def mean_over_agents(values: Tensor, present: Tensor | None) -> Tensor:
     return zero_absent(values, present).sum(-2) / present.sum(-1, keepdim=True).clamp_min(1)
 
 
+def variance(values: Tensor, weight: Tensor | None) -> Tensor:
+    return weighted_mean((values - weighted_mean(values, weight)).square(), weight)
+
+
+def standardised(values: Tensor, weight: Tensor | None) -> Tensor:
+    """Shifted and scaled to mean 0 and variance 1."""
+    spread = variance(values, weight).sqrt().clamp_min(1e-6)
+    return (values - weighted_mean(values, weight)) / spread
+
+
 def explained_variance(prediction: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
     """1 for a perfect prediction, 0 for the best constant one."""
-
-    def variance(values: Tensor) -> Tensor:
-        return weighted_mean((values - weighted_mean(values, weight)).square(), weight)
-
-    return 1 - variance(target - prediction) / (variance(target) + torch.finfo(target.dtype).eps)
+    total = variance(target, weight) + torch.finfo(target.dtype).eps
+    return 1 - variance(target - prediction, weight) / total

@@ -4,6 +4,7 @@ import math
 import pytest
 import torch
 from torchrl.envs import ExplorationType, set_exploration_type
+from torchrl.modules import MultiAgentMLP
 
 from benchmarl.algorithms import (
     EnsembleAlgorithmConfig,
@@ -16,7 +17,7 @@ from benchmarl.algorithms import (
     MasacConfig,
 )
 from benchmarl.errors import UsageError
-from benchmarl.models import EnsembleModelConfig, MlpConfig, SequenceModelConfig
+from benchmarl.models import EnsembleModelConfig, MlpConfig, Model, ModelConfig, SequenceModelConfig
 from tests.cards import CardsTask
 from tests.support import (
     ACTION_MODES,
@@ -199,3 +200,56 @@ def test_a_subclass_may_add_a_required_field_after_our_defaults():
     assert differ(weights(train(ShapedMappoConfig(bonus=1))), plain)
     with pytest.raises(TypeError, match="bonus"):
         ShapedMappoConfig()
+
+
+def test_a_subclass_may_declare_an_inherited_field_again():
+    @dataclasses.dataclass
+    class Again(MlpConfig):
+        num_cells: list = dataclasses.MISSING
+        norm_class: type = dataclasses.MISSING
+
+    assert (Again().num_cells, Again(norm_class=int).norm_class) == ([256, 256], int)
+
+
+def test_ppo_normalises_advantages_when_told_to():
+    experiment = make()
+    loss, batch = experiment.losses["agents"], training_batch(experiment)
+    assert loss(batch)["loss_objective"].abs() > 0.1
+    loss.normalize_advantage = True
+    assert loss(batch)["loss_objective"].abs() < 1e-5  # the ratios are 1
+
+
+class StockMlp(Model):
+    """Keeps its weights in a tensordict, as TorchRL's multi-agent networks do."""
+
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        width = sum(spec.shape[-1] for spec in self.input_spec.values(True, True))
+        layout = {
+            "centralized": self.centralised,
+            "share_params": self.share_params,
+            "num_cells": [4],
+        }
+        self.mlp = MultiAgentMLP(width, self.output_leaf_spec.shape[-1], self.n_agents, **layout)
+
+    def _forward(self, tensordict):
+        output = self.mlp(torch.cat([tensordict[key] for key in self.in_keys], -1))
+        return tensordict.set(
+            self.out_key, output if self.output_has_agent_dim else output[..., 0, :]
+        )
+
+
+class StockMlpConfig(ModelConfig):
+    @staticmethod
+    def associated_class():
+        return StockMlp
+
+
+@pytest.mark.parametrize("shared", [True, False])
+@pytest.mark.parametrize("algorithm", [MaddpgConfig, IsacConfig])
+def test_an_actors_loss_never_trains_an_outside_critic(algorithm, shared):
+    experiment = make(algorithm(share_param_critic=shared), model=StockMlpConfig())
+    loss = experiment.losses["agents"]
+    loss(training_batch(experiment))["loss_actor"].backward()
+    assert all(weight.grad is not None for weight in loss.actor_network.parameters())
+    assert all(weight.grad is None and weight.requires_grad for weight in loss.critics.parameters())

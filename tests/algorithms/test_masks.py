@@ -1,10 +1,21 @@
 import pytest
 import torch
+from torchrl.data import Binary
+from torchrl.envs import TensorDictPrimer
 
 from benchmarl.algorithms import MasacConfig
 from benchmarl.errors import UsageError
-from tests.cards import CardsTask
-from tests.support import ACTION_MODES, assert_identical, make, train, training_batch
+from tests.cards import CardsEnv, CardsTask
+from tests.support import (
+    ACTION_MODES,
+    assert_identical,
+    hooks,
+    make,
+    results,
+    short_task,
+    train,
+    training_batch,
+)
 
 DISCRETE = [name for name, continuous in ACTION_MODES if not continuous]
 DECOUPLED = MasacConfig(coupled_discrete_values=False)
@@ -94,3 +105,41 @@ def test_one_hot_actions_work_with_q_learning_and_are_refused_elsewhere():
     assert train("qmix", task, off_policy_init_random_frames=12).total_frames == 48
     with pytest.raises(UsageError, match="one-hot"):
         make("mappo", task)
+
+
+@pytest.mark.parametrize(("algorithm", "continuous"), ACTION_MODES)
+def test_a_truncated_agent_bootstraps_although_it_is_gone_at_the_next_step(algorithm, continuous):
+    experiment = make(
+        algorithm, short_task("toy/identity", max_steps=2), prefer_continuous_actions=continuous
+    )
+    plain = experiment.collector.collect()
+    plain["next", "terminated"].zero_()
+    masked = plain.clone().set(("agents", "mask"), torch.ones(3, 4, 2, dtype=torch.bool))
+    masked["next", "agents", "mask"] = ~plain["next", "done"].expand(3, 4, 2)
+    batches = (
+        experiment.algorithm.process_batch("agents", one).reshape(-1) for one in (plain, masked)
+    )
+    torch.testing.assert_close(*(losses_and_gradients(experiment, batch) for batch in batches))
+
+
+class SecondPlayerAway(CardsTask):
+    def get_env_transforms(self, env):
+        present = torch.tensor([True, False]).expand(*env.batch_size, 2)
+        spec = CardsEnv._of_players({"mask": Binary(2, dtype=torch.bool)}).expand(env.batch_size)
+        return [TensorDictPrimer(spec, default_value=present.clone)]
+
+
+def test_an_absent_agents_rewards_count_in_no_return():
+    batches, episodes = [], []
+    callback = hooks(
+        on_batch_collected=lambda _, batch: batches.append(batch),
+        on_evaluation_end=lambda _, played: episodes.append(played[0]),
+    )
+    with pytest.warns(UserWarning, match="rewards agents whose mask is false"):
+        experiment = train(task=SecondPlayerAway(), callbacks=[callback])
+    assert batches[0]["next", "players", "episode_reward"].any(0).all(0).tolist() == [
+        [True],
+        [False],
+    ]
+    expected = episodes[0]["next", "players", "reward"][:, 0].sum().item() / 2
+    assert results(experiment.folder_name)["step_0"]["return"][0] == pytest.approx(expected)

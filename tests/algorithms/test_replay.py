@@ -92,3 +92,9 @@ def test_a_buffers_state_shares_its_memory_and_holds_only_filled_rows():
     saved = buffer.state_dict()["rows"]["value"]
     assert saved.data_ptr() == buffer.storage[:]["value"].data_ptr()
     assert saved.untyped_storage().nbytes() == 5 * 4
+
+
+def test_a_callback_that_reads_minibatches_finds_everything_in_them():
+    seen = []
+    train("qmix", callbacks=[hooks(on_train_step=lambda _, batch, group: seen.append(batch))])
+    assert {("next", "agents", "reward"), ("agents", "action_value")} <= set(seen[-1].keys(True))

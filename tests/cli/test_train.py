@@ -26,6 +26,8 @@ from tests.support import (
     weights,
 )
 
+pytestmark = pytest.mark.filterwarnings(r"error:\s*'.*' is validated against ConfigStore")
+
 TOY = ["algorithm=iql", "task=toy/identity"]
 ROOT_CONFIG = """\
 defaults:

@@ -9,7 +9,7 @@ import torch
 from torchrl.envs import VmasEnv, check_env_specs
 
 from benchmarl._core.randomness import RandomStream
-from benchmarl.environments import ToyTask, VmasTask, _task_class_registry
+from benchmarl.environments import Task, ToyClass, ToyTask, VmasTask, _task_class_registry
 from benchmarl.environments.snapshot import Snapshots
 from benchmarl.errors import UsageError
 from tests.support import assert_identical, make, short_task
@@ -99,3 +99,18 @@ def test_a_snapshot_knows_when_it_is_not_whole():
     assert not snapshots.take()["whole"]
     board.lock = threading.Lock()
     assert not Snapshots(board).sees_everything
+
+
+def test_an_outside_default_that_looks_whole_may_be_a_real_number(tmp_path):
+    class Mine(Task):
+        WALK = {"speed": 1, "n_legs": 2}
+
+        @staticmethod
+        def associated_class():
+            return ToyClass
+
+    (path := tmp_path / "walk.yaml").write_text("speed: 0.5")
+    assert Mine.WALK.get_from_yaml(path).config == {"speed": 0.5, "n_legs": 2}
+    path.write_text("n_legs: 0.5")
+    with pytest.raises(UsageError, match="whole number"):
+        Mine.WALK.get_from_yaml(path)

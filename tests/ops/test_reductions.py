@@ -26,6 +26,11 @@ def test_mean_over_agents_counts_only_those_present():
     assert reductions.mean_over_agents(values, present).tolist() == [[2.0], [0.0]]
 
 
+def test_standardised_by_the_weighted_moments():
+    values, weight = torch.tensor([1.0, 5.0, 7.0]), torch.tensor([1.0, 1.0, 0.0])
+    assert reductions.standardised(values, weight).tolist() == [-1, 1, 2]
+
+
 def test_explained_variance():
     target = torch.tensor([0.0, 2.0])
     assert reductions.explained_variance(target + 7, target, None) == 1

@@ -8,7 +8,7 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 from torchrl.objectives import LossModule
 
-from benchmarl._core.settings import check_names, default_values, field_names, setting
+from benchmarl._core.settings import check_names, default_values, field_names, is_ours, setting
 from benchmarl.algorithms.common import Algorithm, AlgorithmConfig
 from benchmarl.algorithms.losses.base import GroupLoss
 from benchmarl.algorithms.parts.critic_views import choose_view
@@ -56,7 +56,7 @@ class Family(Algorithm, Generic[Config]):
 
     def _unused_keys(self, group: str) -> list[NestedKey]:
         loss = self.experiment.losses[group]
-        is_built_in = type(self).__module__.startswith("benchmarl.") and isinstance(loss, GroupLoss)
+        is_built_in = is_ours(type(self)) and isinstance(loss, GroupLoss)
         # Outside code may read anything, so it gets everything.
         return unused_keys(self._context, self._group(group), loss.in_keys) if is_built_in else []
 

@@ -5,7 +5,6 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any, Self
 
-import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor, nn
 from torchrl.objectives import LossModule
@@ -102,5 +101,12 @@ class GroupLoss(LossModule):
 
 def call_frozen(network: nn.Module, data: TensorDictBase) -> Any:
     """Run a network so that gradients reach its inputs but not its weights."""
-    weights = {name: weight.detach() for name, weight in network.named_parameters()}
-    return torch.func.functional_call(network, weights, (data,), tie_weights=False)
+    # Swapping in detached weights would miss those that TorchRL's modules keep in tensordicts.
+    trained = [weight for weight in network.parameters() if weight.requires_grad]
+    try:
+        for weight in trained:
+            weight.requires_grad_(False)
+        return network(data)
+    finally:
+        for weight in trained:
+            weight.requires_grad_(True)

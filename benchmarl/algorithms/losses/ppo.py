@@ -9,7 +9,7 @@ from benchmarl.algorithms.losses.base import GroupLoss
 from benchmarl.algorithms.parts.distributions import entropy_of
 from benchmarl.environments.specs import GroupSpec
 from benchmarl.ops import policy_gradient
-from benchmarl.ops.reductions import distance, explained_variance, weighted_mean
+from benchmarl.ops.reductions import distance, explained_variance, standardised, weighted_mean
 
 
 class PpoLoss(GroupLoss):
@@ -30,6 +30,7 @@ class PpoLoss(GroupLoss):
         self.actor_network, self.critic_network = actor, critic
         self.clip_epsilon, self.distance_name = clip_epsilon, distance_name
         self.entropy_coeff, self.critic_coeff = entropy_coeff, critic_coeff
+        self.normalize_advantage = False  # over each minibatch; subclasses set it as on TorchRL's
         own = [(group.name, name) for name in ("action", "log_prob", "advantage", "value_target")]
         self._reads([*actor.in_keys, *critic.in_keys, *own])
 
@@ -37,6 +38,8 @@ class PpoLoss(GroupLoss):
         agents = data.get(self.group.name)
         action, old_log_prob = agents.get("action"), agents.get("log_prob")
         advantage, target = (agents.get(key).squeeze(-1) for key in ("advantage", "value_target"))
+        if self.normalize_advantage:
+            advantage = standardised(advantage, weight)
 
         policy = self.actor_network.get_dist(data)
         log_prob = policy.log_prob(action)

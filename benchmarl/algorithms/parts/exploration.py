@@ -15,6 +15,7 @@ from benchmarl.environments.specs import GroupSpec
 
 class Exploration(TensorDictModuleBase):
     progress: Tensor
+    eps: Tensor  # a buffer, so that a callback can write to it
 
     def __init__(self, context: Context, group: GroupSpec) -> None:
         super().__init__()
@@ -25,15 +26,16 @@ class Exploration(TensorDictModuleBase):
         # Kept as a share of the horizon, so that extending a run does not bring the noise back.
         progress = torch.tensor(float(self.horizon == 0), device=context.device)
         self.register_buffer("progress", progress)
+        self.register_buffer("eps", self._scheduled())
         self.out_keys = [(group.name, "action")]
         self.in_keys = [*self.out_keys, *group.action_mask_keys]
 
-    @property
-    def eps(self) -> Tensor:
-        return self.start + (self.end - self.start) * self.progress
-
     def step(self, frames: int = 1) -> None:
         self.progress.add_(frames / max(self.horizon, 1)).clamp_(max=1.0)
+        self.eps.copy_(self._scheduled())
+
+    def _scheduled(self) -> Tensor:
+        return self.start + (self.end - self.start) * self.progress
 
     def forward(self, data: TensorDictBase) -> TensorDictBase:
         if exploration_type() in (ExplorationType.RANDOM, None):

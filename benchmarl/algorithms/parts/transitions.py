@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from tensordict import NestedKey, TensorDictBase
+from torch import Tensor
 
 from benchmarl.algorithms.parts.context import Context
 from benchmarl.environments.specs import GroupSpec, as_key
@@ -16,12 +17,27 @@ _BYPRODUCTS = (
 
 
 def with_agent_outcomes(batch: TensorDictBase, group: GroupSpec) -> TensorDictBase:
-    """Where the task has only a shared reward or flag, give it to each agent: ``[..., n, 1]``."""
-    after = batch.get("next")
+    """Where the task has only a shared reward or flag, give it to each agent."""
     for name in OUTCOMES:
-        if after.get((group.name, name), None) is None:
-            shared = after.get(name).unsqueeze(-2)
-            after.set((group.name, name), shared.expand(*batch.batch_size, group.n_agents, 1))
+        batch.set(("next", group.name, name), _of_each_agent(batch, group, name))
+    return _with_last_observations(batch, group)
+
+
+def _of_each_agent(batch: TensorDictBase, group: GroupSpec, name: str) -> Tensor:
+    """A reward or flag as ``[..., agents, 1]``."""
+    own = batch.get(("next", group.name, name), None)
+    if own is not None:
+        return own
+    return batch.get(("next", name)).unsqueeze(-2).expand(*batch.batch_size, group.n_agents, 1)
+
+
+def _with_last_observations(batch: TensorDictBase, group: GroupSpec) -> TensorDictBase:
+    """A truncated agent is gone at the next step, but its last observation still has a value."""
+    present, present_after = group.present(batch), group.present(batch.get("next"))
+    if present is not None and present_after is not None:
+        done, terminated = (_of_each_agent(batch, group, name) for name in OUTCOMES[1:])
+        truncated = present & (done & ~terminated).squeeze(-1)
+        batch.set(("next", group.name, "mask"), present_after | truncated)
     return batch
 
 
@@ -30,7 +46,7 @@ def with_team_reward(batch: TensorDictBase, group: GroupSpec) -> TensorDictBase:
     if batch.get(("next", "reward"), None) is None:
         rewards = batch.get(("next", group.name, "reward"))
         batch.set(("next", "reward"), mean_over_agents(rewards, group.present(batch)))
-    return batch
+    return _with_last_observations(batch, group)
 
 
 def without_absent_agents(batch: TensorDictBase, group: GroupSpec) -> TensorDictBase:

@@ -1,5 +1,5 @@
 format_version: 1
-name: mappo_balance_mlp__bf6ab98d_26_12_25-12_39_38
+name: mappo_balance_mlp__cae78929_26_12_25-12_46_59
 seed: 0
 task:
   $task: benchmarl.environments.vmas.common.VmasClass

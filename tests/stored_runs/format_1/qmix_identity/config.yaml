@@ -1,5 +1,5 @@
 format_version: 1
-name: qmix_identity_mlp__3ccf3ec4_26_12_25-12_39_43
+name: qmix_identity_mlp__1fc80c00_26_12_25-12_47_02
 seed: 0
 task:
   $task: benchmarl.environments.toy.common.ToyClass
