@@ -28,7 +28,7 @@ def built_in(registry: dict[str, Any]) -> dict[str, Any]:
 
 def described_fields(config: type[Settings]) -> Iterator[tuple[str, str, str, str]]:
     """Each field's name, default as YAML, meaning and allowed values."""
-    defaults = default_values(config)
+    defaults = default_values(config) | getattr(config, "_yaml_defaults", dict)()
     for field in dataclasses.fields(config):
         default = defaults[field.name]
         default = dotted_path(default) if isinstance(default, type) else default

@@ -1,6 +1,7 @@
 """Networks for policies and critics."""
 
 from benchmarl.models.agent_networks import AgentNetworks
+from benchmarl.models.cnn import Cnn, CnnConfig
 from benchmarl.models.common import (
     EnsembleModelConfig,
     Model,
@@ -8,6 +9,8 @@ from benchmarl.models.common import (
     SequenceModel,
     SequenceModelConfig,
 )
+from benchmarl.models.deepsets import Deepsets, DeepsetsConfig
+from benchmarl.models.gnn import Gnn, GnnConfig
 from benchmarl.models.gru import Gru, GruConfig
 from benchmarl.models.lstm import Lstm, LstmConfig
 from benchmarl.models.mlp import Mlp, MlpConfig
@@ -21,7 +24,13 @@ classes = [
 
 __all__ = [
     "AgentNetworks",
+    "Cnn",
+    "CnnConfig",
+    "Deepsets",
+    "DeepsetsConfig",
     "EnsembleModelConfig",
+    "Gnn",
+    "GnnConfig",
     "Gru",
     "GruConfig",
     "Lstm",

@@ -110,3 +110,9 @@ checkpoint_minutes: 15.0
 # Move off_policy_prb_beta linearly to this over the budget; null keeps it constant. (a number from
 # 0 to 1, or null)
 off_policy_prb_beta_end: null
+# Steps per training sequence of a recurrent model; null is a copy's whole batch. (a whole number,
+# at least 1, or null)
+rnn_sequence_length: null
+# Earlier steps that warm up each sequence's state, without being trained on. (a whole number, at
+# least 0)
+rnn_burn_in: 0
