@@ -1,0 +1,13 @@
+defaults:
+  - lbf_foraging_15x15_4p_5f_config
+  - _self_
+
+max_steps: 50
+team_reward: true
+field_size: 15
+players: 4
+max_num_food: 5
+sight: null
+force_coop: false
+max_player_level: 2
+penalty: 0.0

@@ -1,0 +1,13 @@
+defaults:
+  - lbf_foraging_2s_10x10_3p_3f_config
+  - _self_
+
+max_steps: 50
+team_reward: true
+field_size: 10
+players: 3
+max_num_food: 3
+sight: 2
+force_coop: false
+max_player_level: 2
+penalty: 0.0

@@ -1,0 +1,1 @@
+# No defaults. To cut episodes short, add max_steps: +task.max_steps=500

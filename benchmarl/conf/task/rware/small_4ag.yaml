@@ -1,0 +1,12 @@
+defaults:
+  - rware_small_4ag_config
+  - _self_
+
+max_steps: 500
+team_reward: true
+n_agents: 4
+request_queue_size: 4
+shelf_rows: 2
+shelf_columns: 3
+column_height: 8
+sensor_range: 1

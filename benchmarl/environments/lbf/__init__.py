@@ -1,0 +1,1 @@
+"""Level-Based Foraging (Papoudakis et al. 2021)."""

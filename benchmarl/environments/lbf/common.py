@@ -1,0 +1,65 @@
+"""The Level-Based Foraging tasks of Papoudakis et al. 2021."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from benchmarl._core.names import require_extra
+from benchmarl.environments.common import Task, TaskClass
+from benchmarl.environments.grid_task import GridGame, GridTask
+from benchmarl.environments.refusal import refusing
+from benchmarl.environments.registry import full_name, register_task
+from benchmarl.errors import UsageError
+
+__all__ = ["LbfClass", "LbfTask"]
+
+
+class _Foraging(GridGame):
+    def __init__(self, task: str, settings: dict[str, Any]) -> None:
+        from lbforaging.foraging import ForagingEnv
+
+        with refusing(task, settings):
+            side = settings["field_size"]
+            arguments = {"min_player_level": 1, "min_food_level": 1, "max_food_level": None}
+            arguments |= settings | {"field_size": (side, side), "sight": settings["sight"] or side}
+            team_reward = bool(arguments.pop("team_reward"))
+            game = ForagingEnv(max_episode_steps=math.inf, **arguments)
+        super().__init__(game, team_reward=team_reward)
+
+    def reset(self, seed: int | None = None) -> Any:
+        # Spawning avoids the cells where players last stood, so a seed alone would not fix it.
+        for player in self.game.players:
+            player.position = None
+        return super().reset(seed)
+
+
+class LbfClass(GridTask):
+    """Players load food together if their levels add up to its level."""
+
+    def _simulator_factory(self, continuous_actions: bool) -> Callable[[], Any]:
+        require_extra("lbforaging", "lbf", full_name(self))
+        self._check_at_least(field_size=3, players=1, max_num_food=1, sight=1, max_player_level=1)
+        players, side = self.config["players"], self.config["field_size"]
+        if players >= side**2:
+            raise UsageError(f"task.players is {players}, which fills a field of {side}x{side}.")
+        return functools.partial(_Foraging, full_name(self), self._game_settings())
+
+    @staticmethod
+    def env_name() -> str:
+        return "lbf"
+
+
+@register_task
+class LbfTask(Task):
+    FORAGING_8X8_2P_2F_COOP = None
+    FORAGING_2S_8X8_2P_2F_COOP = None
+    FORAGING_10X10_3P_3F = None
+    FORAGING_2S_10X10_3P_3F = None
+    FORAGING_15X15_3P_5F = None
+    FORAGING_15X15_4P_3F = None
+    FORAGING_15X15_4P_5F = None
+
+    @staticmethod
+    def associated_class() -> type[TaskClass]:
+        return LbfClass

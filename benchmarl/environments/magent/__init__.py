@@ -1,0 +1,1 @@
+"""MAgent2, grid worlds with many agents (Zheng et al. 2018)."""

@@ -1,0 +1,1 @@
+"""PettingZoo's particle (MPE) and SISL tasks (Terry et al. 2021)."""

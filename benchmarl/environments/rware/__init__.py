@@ -1,0 +1,1 @@
+"""RWARE, the multi-robot warehouse (Papoudakis et al. 2021)."""

@@ -1,0 +1,1 @@
+"""SMACv2, unit control in StarCraft II (Ellis et al. 2023)."""

@@ -1,0 +1,100 @@
+"""SMACv2 as a PettingZoo parallel environment."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from benchmarl._core.randomness import RandomStream
+from benchmarl.environments.refusal import refusing
+
+_COUNTS = ("dead_allies", "dead_enemies")
+
+
+def unit_names(count: int) -> list[str]:
+    return [f"agent_{index}" for index in range(count)]
+
+
+class Battle:
+    """A dead unit stays, with only its no-op legal, so that the team's later rewards reach it."""
+
+    def __init__(self, task: str, settings: dict[str, Any]) -> None:
+        from gymnasium.spaces import Box, Discrete
+        from smacv2.env import StarCraftCapabilityEnvWrapper
+
+        with refusing(task, settings):  # a copy, because it writes into capability_config
+            self._wrapper = StarCraftCapabilityEnvWrapper(**copy.deepcopy(settings))
+        game = self._game = self._wrapper.env
+        self.episode_limit: int = game.episode_limit
+        self.possible_agents = unit_names(game.n_agents)
+        self.agents = list(self.possible_agents)
+        self.state_space = Box(-np.inf, np.inf, (game.get_state_size(),), np.float32)
+        self._observation_space = Box(-np.inf, np.inf, (game.get_obs_size(),), np.float32)
+        self._action_space = Discrete(game.get_total_actions())
+
+    def observation_space(self, agent: str) -> Any:
+        return self._observation_space
+
+    def action_space(self, agent: str) -> Any:
+        return self._action_space
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], ...]:
+        if seed is None:
+            self._wrapper.reset()
+        else:
+            self._game._seed = seed  # the game reads it when it is launched
+            generator = np.random.default_rng(seed)
+            for distribution in self._wrapper.env_key_to_distribution_map.values():
+                _draw_from(distribution, generator)
+            with RandomStream(seed):  # teams are shuffled with Python's generator
+                self._wrapper.reset()
+        # While this is 0, each reset launches another game and inflates the reward's scale.
+        self._game._episode_count = max(self._game._episode_count, 1)
+        self.agents = list(self.possible_agents)
+        return self._observations(), self._infos({}, timed_out=False)
+
+    def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
+        everyone, timeouts = self.possible_agents, self._game.timeouts
+        reward, ended, info = self._wrapper.step([int(actions[agent]) for agent in everyone])
+        timed_out = self._game.timeouts > timeouts  # its info says so only with continuing_episode
+        cut_short = bool(ended and (timed_out or not info))  # no info: the game had to restart
+        if ended:
+            self.agents = []
+        return (
+            self._observations(),
+            dict.fromkeys(everyone, float(reward)),
+            dict.fromkeys(everyone, bool(ended) and not cut_short),
+            dict.fromkeys(everyone, cut_short),
+            self._infos(info, timed_out=timed_out),
+        )
+
+    def state(self) -> np.ndarray:
+        return np.asarray(self._game.get_state(), np.float32)
+
+    def render(self) -> np.ndarray:
+        return self._game.render(mode="rgb_array")
+
+    def close(self) -> None:
+        self._wrapper.close()
+
+    def _observations(self) -> dict[str, np.ndarray]:
+        observations = np.asarray(self._game.get_obs(), np.float32)
+        return dict(zip(self.possible_agents, observations, strict=True))
+
+    def _infos(self, info: dict[str, Any], *, timed_out: bool) -> dict[str, Any]:
+        shared = {"battle_won": bool(info.get("battle_won")), "episode_limit": timed_out}
+        counts = {name: int(info.get(name, 0)) for name in _COUNTS}
+        masks = np.asarray(self._game.get_avail_actions(), np.int8)
+        return {
+            agent: {**shared, **counts, "action_mask": mask}
+            for agent, mask in zip(self.possible_agents, masks, strict=True)
+        }
+
+
+def _draw_from(distribution: Any, generator: np.random.Generator) -> None:
+    """The distributions of teams and positions, nested ones too, each make an unseeded one."""
+    for name, value in vars(distribution).items():
+        if isinstance(value, np.random.Generator):
+            setattr(distribution, name, generator)
+        elif hasattr(value, "generate"):
+            _draw_from(value, generator)

@@ -1,0 +1,128 @@
+"""The SMACv2 tasks."""
+
+import copy
+import functools
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+from tensordict import TensorDictBase
+from torchrl.envs import EnvBase
+
+from benchmarl._core.names import require_extra
+from benchmarl.environments.common import Task, TaskClass
+from benchmarl.environments.registry import full_name, register_task
+from benchmarl.environments.simulator_task import SimulatorTask
+from benchmarl.environments.smacv2.adapter import Battle, unit_names
+from benchmarl.errors import UsageError
+
+__all__ = ["Smacv2Class", "Smacv2Task"]
+
+# Each task's YAML file adds its map and its teams to these.
+_SHARED_DEFAULTS = {
+    "continuing_episode": False,
+    "difficulty": "7",
+    "game_version": None,
+    "move_amount": 2.0,
+    "obs_all_health": True,
+    "obs_instead_of_state": False,
+    "obs_last_action": False,
+    "obs_own_health": True,
+    "obs_pathing_grid": False,
+    "obs_terrain_height": False,
+    "obs_timestep_number": False,
+    "reward_death_value": 10.0,
+    "reward_defeat": 0.0,
+    "reward_negative_scale": 0.5,
+    "reward_only_positive": True,
+    "reward_scale": True,
+    "reward_scale_rate": 20.0,
+    "reward_sparse": False,
+    "reward_win": 200.0,
+    "replay_dir": "",
+    "replay_prefix": "",
+    "conic_fov": False,
+    "use_unit_ranges": True,
+    "min_attack_range": 2.0,
+    "obs_own_pos": True,
+    "num_fov_actions": 12,
+    "state_last_action": True,
+    "state_timestep_number": False,
+    "step_mul": 8,
+    "heuristic_ai": False,
+    "debug": False,
+    "prob_obs_enemy": 1.0,
+    "action_mask": True,
+}
+_RATES = {"win_rate": "battle_won", "episode_limit_rate": "episode_limit"}
+
+
+class Smacv2Class(SimulatorTask):
+    """The settings are the keyword arguments of ``StarCraftCapabilityEnvWrapper``."""
+
+    def _simulator_factory(self, continuous_actions: bool) -> Callable[[], Any]:
+        if importlib.util.find_spec("smacv2") is None:
+            raise UsageError(
+                f"{full_name(self)} needs StarCraft II, its SMAC maps and the 'smacv2' package, "
+                "as docs/tasks.md describes. For the package, run: "
+                "pip install gymnasium git+https://github.com/oxwhirl/smacv2.git"
+            )
+        require_extra("gymnasium", "smacv2", full_name(self))
+        settings = copy.deepcopy(self.config)
+        if "difficulty" in settings:  # a command line gives it as a number
+            settings["difficulty"] = str(settings["difficulty"])
+        return functools.partial(Battle, full_name(self), settings)
+
+    def _simulator_options(self) -> dict[str, Any]:
+        return {"group_map": {"agents": unit_names(self.config["capability_config"]["n_units"])}}
+
+    def supports_continuous_actions(self) -> bool:
+        return False
+
+    def supports_discrete_actions(self) -> bool:
+        return True
+
+    def max_steps(self, env: EnvBase) -> int:
+        """The map's limit. Building a battle does not launch the game."""
+        return self._simulator_factory(False)().episode_limit
+
+    @staticmethod
+    def log_info(batch: TensorDictBase) -> dict[str, float]:
+        ended = batch.get(("next", "done")).squeeze(-1)
+        if not ended.any():
+            return {}
+        info = batch.get(("next", "agents", "info"))[ended]
+        return {
+            f"collection/info/{rate}": info[flag].float().mean().item()
+            for rate, flag in _RATES.items()
+        }
+
+    @staticmethod
+    def env_name() -> str:
+        return "smacv2"
+
+
+@register_task
+class Smacv2Task(Task):
+    PROTOSS_5_VS_5 = None
+    PROTOSS_10_VS_10 = None
+    PROTOSS_10_VS_11 = None
+    PROTOSS_20_VS_20 = None
+    PROTOSS_20_VS_23 = None
+    TERRAN_5_VS_5 = None
+    TERRAN_10_VS_10 = None
+    TERRAN_10_VS_11 = None
+    TERRAN_20_VS_20 = None
+    TERRAN_20_VS_23 = None
+    ZERG_5_VS_5 = None
+    ZERG_10_VS_10 = None
+    ZERG_10_VS_11 = None
+    ZERG_20_VS_20 = None
+    ZERG_20_VS_23 = None
+
+    @staticmethod
+    def associated_class() -> type[TaskClass]:
+        return Smacv2Class
+
+    def _defaults(self) -> dict[str, Any]:
+        return {**_SHARED_DEFAULTS, **super()._defaults()}
