@@ -158,6 +158,11 @@ class AlgorithmConfig(Settings, ABC):
     def supports_discrete_actions() -> bool: ...
 
     @staticmethod
+    def supports_composite_actions() -> bool:
+        """Whether ``(group, "action")`` may have several parts, as from MultiDiscrete or Dict."""
+        return False
+
+    @staticmethod
     def has_independent_critic() -> bool:
         return False
 

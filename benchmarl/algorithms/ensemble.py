@@ -123,6 +123,9 @@ class EnsembleAlgorithmConfig(AlgorithmConfig):
     def supports_discrete_actions(self) -> bool:  # type: ignore[override]
         return all(self._answers("supports_discrete_actions"))
 
+    def supports_composite_actions(self) -> bool:  # type: ignore[override]
+        return all(self._answers("supports_composite_actions"))
+
     def has_independent_critic(self) -> bool:  # type: ignore[override]
         return any(self._answers("has_independent_critic"))
 

@@ -1,12 +1,12 @@
 """A task's specs, read once into one record per group."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
-from torchrl.data import Categorical, Composite, OneHot, TensorSpec
+from torchrl.data import Categorical, Composite, MultiCategorical, MultiOneHot, OneHot, TensorSpec
 
 from benchmarl.errors import UsageError
 from benchmarl.ops.discrete import uniform_action
@@ -43,8 +43,14 @@ class GroupSpec:
     def action_mask_keys(self) -> list[NestedKey]:
         return [(self.name, "action_mask")] if self.has_action_mask else []
 
+    def branches(self) -> dict[str, "GroupSpec"]:
+        """The parts of a composite action, each as if it were the group's whole action."""
+        return {name: replace(self, action=spec) for name, spec in self.action.items()}
+
     def bounds(self) -> tuple[Tensor, Tensor] | None:
         """``[agents, A]`` lower and upper limits of a continuous action, if all are finite."""
+        if not self.continuous:
+            return None
         low, high = (getattr(self.action.space, side, None) for side in ("low", "high"))
         if low is None or high is None or not ((high - low).abs() < 1e30).all():
             return None
@@ -95,6 +101,8 @@ def read_group_specs(
         if masked:
             _require_single_leaf(action_mask_spec, name, "action_mask")
         observation, action = observation_spec[name], action_spec[name, "action"]
+        if isinstance(action, MultiCategorical | MultiOneHot):
+            raise UsageError(f"Give group '{name}' its action's parts as a Composite of specs.")
         groups[name] = GroupSpec(
             name, tuple(agents), observation.clone().to(device), action.clone().to(device), masked
         )
@@ -102,6 +110,6 @@ def read_group_specs(
 
 
 def _require_single_leaf(spec: Composite, group: str, leaf: str) -> None:
-    found = list(spec[group].keys(True, True))
+    found = list(spec[group].keys())
     if found != [leaf]:
         raise UsageError(f"Group '{group}' must have the one {leaf} entry '{leaf}', not {found}.")

@@ -8,6 +8,7 @@ from typing import Any
 import psutil
 import torch
 from torchrl.data import Composite, TensorSpec
+from torchrl.envs import EnvBase
 
 from benchmarl._core.names import require_extra
 from benchmarl._core.values import Allowed, checked
@@ -76,6 +77,28 @@ def uses_continuous_actions(
             f"which has only {offered} actions. These can: {', '.join(sorted(able))}."
         )
     return continuous and (config.prefer_continuous_actions or not discrete)
+
+
+def check_actions(algorithm: AlgorithmConfig, action_spec: Composite) -> None:
+    """Refuse an action of several parts for a group whose algorithm cannot choose one."""
+    for group in action_spec.keys():  # noqa: SIM118
+        own = getattr(algorithm, "algorithm_configs_map", {}).get(group, algorithm)
+        action = action_spec.get((group, "action"), None)
+        if isinstance(action, Composite) and not own.supports_composite_actions():
+            registry = algorithm_config_registry.items()
+            able = sorted(name for name, other in registry if other.supports_composite_actions())
+            raise UsageError(
+                f"{own.associated_class().__name__.lower()} cannot act for group '{group}', whose "
+                f"action has the parts {', '.join(action.keys())}. These can: {', '.join(able)}."
+            )
+
+
+def check_turns(context: Context, env: EnvBase) -> None:
+    takes_turns = any(
+        env.observation_spec.get((one, "turn"), None) is not None for one in context.groups
+    )
+    if takes_turns and context.chunking:
+        raise UsageError("A turn-based task cannot be trained with a recurrent model. Use the MLP.")
 
 
 def check_buffers_fit(context: Context, folder: Path) -> None:

@@ -82,7 +82,7 @@ class Logger:
         if any(pays_absent_agents(batch, group) for group in self.group_map):
             warnings.warn(
                 "The task rewards agents whose mask is false. Those rewards count in no return "
-                "and no loss, so a turn-based task must pay an agent in the step it acts.",
+                "and no loss. A turn-based task marks the mover with 'turn', not with 'mask'.",
                 stacklevel=1,
             )
         mean_return = values.get("collection/reward/episode_reward_mean", math.nan)

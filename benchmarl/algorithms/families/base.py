@@ -14,6 +14,7 @@ from benchmarl.algorithms.losses.base import GroupLoss
 from benchmarl.algorithms.parts.critic_views import choose_view
 from benchmarl.algorithms.parts.critics import Critic
 from benchmarl.algorithms.parts.transitions import unused_keys, with_agent_outcomes
+from benchmarl.algorithms.parts.turns import with_turns_folded
 from benchmarl.environments.specs import GroupSpec
 from benchmarl.ops.reductions import DISTANCE_NAMES
 
@@ -44,7 +45,8 @@ class Family(Algorithm, Generic[Config]):
         return policy_for_loss  # a stochastic policy explores by itself
 
     def process_batch(self, group: str, batch: TensorDictBase) -> TensorDictBase:
-        return with_agent_outcomes(batch, self._group(group))
+        spec = self._group(group)
+        return with_agent_outcomes(with_turns_folded(batch, spec), spec)
 
     def _group(self, name: str) -> GroupSpec:
         return self._context.groups[name]

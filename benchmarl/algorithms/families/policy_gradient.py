@@ -15,6 +15,7 @@ from benchmarl.algorithms.losses.ppo import PpoLoss
 from benchmarl.algorithms.parts.heads import check_scale_mapping, stochastic_policy
 from benchmarl.algorithms.parts.state_values import values_along
 from benchmarl.algorithms.parts.transitions import OUTCOMES, without_absent_agents
+from benchmarl.algorithms.parts.turns import is_turn_based
 from benchmarl.models.common import ModelConfig
 from benchmarl.models.unrolling import START
 from benchmarl.ops.reductions import zero_absent
@@ -37,6 +38,10 @@ class PpoConfig(base.FamilyConfig):
 
     @staticmethod
     def on_policy() -> bool:
+        return True
+
+    @staticmethod
+    def supports_composite_actions() -> bool:
         return True
 
     def _check(self, section: str) -> None:
@@ -89,11 +94,13 @@ class Ppo(base.Family[PpoConfig]):
         batch.update(data.select(START, strict=False))
         reward, done, terminated = (data.get(("next", group, name)) for name in OUTCOMES)
         done = done | data.get(("next", "done")).unsqueeze(-2)
+        absent = None if present is None else ~present.unsqueeze(-1)
         advantage = generalised_advantage(
             reward,
             zero_absent(value, present),
             zero_absent(next_value, present),
-            done=done if present is None else done | ~present.unsqueeze(-1),
+            done=done if absent is None else done | absent,
+            waiting=absent if is_turn_based(data, self._group(group)) else None,
             terminated=terminated,
             gamma=self.experiment_config.gamma,
             lmbda=self._settings.lmbda,

@@ -16,6 +16,7 @@ from benchmarl.algorithms.parts.chain import Chain
 from benchmarl.algorithms.parts.exploration import EpsilonGreedy
 from benchmarl.algorithms.parts.heads import greedy_policy
 from benchmarl.algorithms.parts.transitions import with_team_reward
+from benchmarl.algorithms.parts.turns import with_turns_folded
 from benchmarl.models.common import ModelConfig
 
 
@@ -77,4 +78,5 @@ class Mixed(ValueBased[Config]):
         return loss, self.delay_value
 
     def process_batch(self, group: str, batch: TensorDictBase) -> TensorDictBase:
-        return with_team_reward(batch, self._group(group))
+        spec = self._group(group)
+        return with_team_reward(with_turns_folded(batch, spec), spec)

@@ -10,9 +10,10 @@ from tensordict.nn import (
     TensorDictSequential,
 )
 from torch import Tensor, nn
-from torchrl.data import OneHot
+from torchrl.data import Composite, OneHot
 from torchrl.modules import ProbabilisticActor
 
+from benchmarl.algorithms.parts.branched import BranchedPolicy
 from benchmarl.algorithms.parts.chain import Chain
 from benchmarl.algorithms.parts.context import Context
 from benchmarl.algorithms.parts.distributions import Gaussian, MaskedCategorical, SquashedGaussian
@@ -30,9 +31,12 @@ class GaussianSettings(Protocol):
 
 def stochastic_policy(
     context: Context, group: GroupSpec, model: ModelConfig, gaussian: GaussianSettings
-) -> ProbabilisticActor:
+) -> TensorDictModuleBase:
     """Writes ``logits``, ``action`` and ``log_prob``; ``loc`` and ``scale`` too if continuous."""
     name = group.name
+    if isinstance(group.action, Composite):
+        mapping, squashed = gaussian.scale_mapping, gaussian.use_tanh_normal
+        return BranchedPolicy(context, group, model, scale_mapping=mapping, squashed=squashed)
     if isinstance(group.action, OneHot):
         raise UsageError(f"Group '{name}' has one-hot actions; this algorithm needs Categorical.")
     size = group.action_size * (2 if group.continuous else 1)
