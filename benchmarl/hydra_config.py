@@ -17,6 +17,7 @@ from benchmarl._core.settings import Settings, check_names, default_values, fiel
 from benchmarl.algorithms import AlgorithmConfig, algorithm_config_registry
 from benchmarl.conf import CONF_FOLDER
 from benchmarl.environments import Task, TaskClass, _task_class_registry, task_config_registry
+from benchmarl.environments.custom.common import task_from_settings
 from benchmarl.errors import UsageError
 from benchmarl.experiment import Callback, Experiment, ExperimentConfig
 from benchmarl.experiment.run_folder import runs_default_to
@@ -57,6 +58,8 @@ def load_experiment_from_hydra(
 
 
 def load_task_config_from_hydra(cfg: DictConfig, task_name: str) -> TaskClass:
+    if task_name not in task_config_registry and "env" in cfg.keys():  # noqa: SIM118
+        return task_from_settings(_values(cfg))  # task=custom, or a file that extends it
     member = task_config_registry.lookup(task_name)
     return member.get_task(member._merged(_values(cfg)))
 

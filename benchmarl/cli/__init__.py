@@ -8,12 +8,17 @@ from pathlib import Path
 
 from benchmarl._core.names import unknown_name
 from benchmarl._core.version import __version__
-from benchmarl.cli import listing, stored_runs, train
+from benchmarl.cli import check, listing, stored_runs, train
 from benchmarl.cli.messages import one_line_messages
 
 __all__ = ["main"]
 
-_COMMANDS = {"resume": stored_runs.resume, "evaluate": stored_runs.evaluate, "list": listing.show}
+_COMMANDS = {
+    "resume": stored_runs.resume,
+    "evaluate": stored_runs.evaluate,
+    "check": check.check,
+    "list": listing.show,
+}
 _HELP = """\
 Train and compare multi-agent reinforcement learning algorithms.
 
@@ -22,11 +27,13 @@ usage:
   benchmarl -m algorithm=A,B task=FAMILY/NAME seed=0,1        train every combination
   benchmarl resume RUN [key=value ...]                        continue a run folder or checkpoint
   benchmarl evaluate RUN [key=value ...]                      measure a run's policy
+  benchmarl check task=FAMILY/NAME [key=value ...]            play a task and inspect its data
   benchmarl list [algorithms|tasks|models|presets]            show what there is
 
 examples:
   benchmarl algorithm=mappo task=vmas/balance preset=fast
   benchmarl algorithm=qmix task=vmas/navigation experiment.lr=1e-3 task.n_agents=4
+  benchmarl algorithm=mappo task=custom task.env=my_module:make_env
   benchmarl algorithm=mappo task=vmas/balance --cfg job       print every setting
 
 Your own configs are found in ./conf; choose a root config with --config-name NAME.

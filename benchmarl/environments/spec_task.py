@@ -5,7 +5,10 @@ from torchrl.envs import EnvBase
 
 from benchmarl.environments.common import TaskClass
 
-_NOT_OBSERVED = {"info", "action_mask", "mask", "episode_reward"}
+_NOT_OBSERVED = {
+    *("info", "action_mask", "mask", "turn"),
+    *("episode_reward", "done", "terminated", "truncated"),
+}
 
 
 class SpecTask(TaskClass):

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import psutil
 from torch.nn import ModuleList
 from torch.nn.parameter import is_lazy
 from torchrl.data import Composite
@@ -22,6 +23,7 @@ from torchrl.envs import (
 
 from benchmarl._core.randomness import derive_seed
 from benchmarl.environments import TaskClass
+from benchmarl.environments.batched.env import BatchedEnv
 from benchmarl.environments.replayable import ReplayableEnv
 from benchmarl.environments.snapshot import Snapshots
 from benchmarl.errors import UsageError
@@ -29,6 +31,7 @@ from benchmarl.experiment.config import ExperimentConfig
 from benchmarl.models import ModelConfig
 
 _FORGETFUL = (Compose, ModuleList, InitTracker, TensorDictPrimer)
+_MOST_EVALUATION_SIMULATORS = 32  # further episodes are played in rounds
 
 
 class EnvBuilder:
@@ -38,13 +41,15 @@ class EnvBuilder:
         self._task, self._config, self._continuous, self._seed = task, config, continuous, seed
 
     def for_evaluation(self, episodes: int) -> EnvBase:
-        """`episodes` copies if the task is vectorised, else a single one."""
-        env = self._factory(episodes, derive_seed(self._seed, "evaluation env"))()
+        """`episodes` copies if the task is batched, else a single one."""
+        factory = self._factory(episodes, derive_seed(self._seed, "evaluation env"))
+        env = _build(factory, num_envs=min(episodes, _MOST_EVALUATION_SIMULATORS))
         return TransformedEnv(env, Compose(*self._task.get_env_transforms(env)), auto_unwrap=False)
 
     def for_training(self, copies: int, vectorised: bool) -> EnvBase:
         if vectorised:
-            env = self._factory(copies, derive_seed(self._seed, "env"))()
+            workers = _usable_cores() if self._config.parallel_collection else 0
+            env = _build(self._factory(copies, derive_seed(self._seed, "env")), workers=workers)
         else:
             seeds = [derive_seed(self._seed, "env", index) for index in range(copies)]
             factories = [
@@ -68,6 +73,24 @@ class EnvBuilder:
             seed=seed,
             device=self._config.sampling_device,
         )
+
+
+def _build(factory: Callable[..., EnvBase], **if_batched: int) -> EnvBase:
+    """`if_batched` are further arguments for a `BatchedEnv`, which `get_env_fun` cannot take."""
+    is_batched = isinstance(factory, functools.partial) and factory.func is BatchedEnv
+    return factory(**if_batched) if is_batched else factory()
+
+
+def _usable_cores() -> int:
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+
+
+def batched_core(env: EnvBase) -> BatchedEnv | None:
+    """The copies of a simulator under the transforms, if that is what the environment is."""
+    while isinstance(env, TransformedEnv):
+        env = env.base_env
+    return env if isinstance(env, BatchedEnv) else None
 
 
 def with_recurrent_state(
@@ -94,7 +117,12 @@ class EnvMemory:
     """
 
     def __init__(
-        self, env: EnvBase, built_from: dict[str, Any], *, replicated: bool = False
+        self,
+        env: EnvBase,
+        built_from: dict[str, Any],
+        *,
+        replicated: bool = False,
+        replays: bool = True,
     ) -> None:
         self._built_from = built_from
         self._transforms = []
@@ -102,9 +130,12 @@ class EnvMemory:
             self._transforms.append(env.transform)
             env = env.base_env
         self._core = env
-        self._replays = replicated and isinstance(env, SerialEnv | ParallelEnv)
+        has_copies = isinstance(env, BatchedEnv) or (
+            replicated and isinstance(env, SerialEnv | ParallelEnv)
+        )
+        self._replays = replays and has_copies
         self._snapshots = None
-        if env.batch_size and not self._replays:
+        if env.batch_size and not has_copies:
             snapshots = Snapshots(env._env if isinstance(env, VmasWrapper) else env)
             self._snapshots = snapshots if snapshots.sees_everything else None
 

@@ -1,6 +1,6 @@
 """Reading returns off steps."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 from tensordict import TensorDictBase
@@ -28,6 +28,24 @@ def until_first_end(episode: TensorDictBase) -> TensorDictBase:
     """A ``[T]`` rollout, cut after its first done step."""
     ends = episode.get(("next", "done")).reshape(-1).nonzero()
     return episode[: int(ends[0]) + 1] if len(ends) else episode
+
+
+def with_final_info(episode: TensorDictBase, info: Mapping[str, float]) -> TensorDictBase:
+    """Add each entry as ``("next", "final_info", name)``: ``[T, 1]``, zero until the last step."""
+    for name, value in info.items():
+        values = torch.zeros(len(episode), 1, device=episode.device)
+        values[-1] = value
+        episode.set(("next", "final_info", name), values)
+    return episode
+
+
+def final_info_means(episodes: Sequence[TensorDictBase]) -> dict[str, float]:
+    """Means over the episodes. One that lacks an entry counts as 0."""
+    means: dict[str, float] = {}
+    for episode in episodes:
+        for name, values in episode.get(("next", "final_info"), {}).items():
+            means[name] = means.get(name, 0.0) + values[-1].item()
+    return {name: total / len(episodes) for name, total in means.items()}
 
 
 def episode_returns(episodes: Sequence[TensorDictBase], groups: Iterable[str]) -> dict[str, Tensor]:

@@ -16,8 +16,8 @@ from torchrl.envs import EnvBase, ExplorationType, set_exploration_type
 from benchmarl._core.randomness import RandomStream, derive_seed
 from benchmarl.environments.replayable import reseed
 from benchmarl.experiment.collection import act, stack_steps
-from benchmarl.experiment.envs import EnvMemory, close_env
-from benchmarl.experiment.episodes import episode_returns, until_first_end
+from benchmarl.experiment.envs import EnvMemory, batched_core, close_env
+from benchmarl.experiment.episodes import episode_returns, until_first_end, with_final_info
 from benchmarl.experiment.finite import check_steps
 
 ABSOLUTE_EPISODES_FACTOR = 10
@@ -28,7 +28,7 @@ class Evaluator:
         self, experiment: Any, make_env: Callable[[int], EnvBase], built_from: dict[str, Any]
     ) -> None:
         self._experiment, self._make_env = experiment, make_env
-        self._memory = EnvMemory(experiment.test_env, built_from)
+        self._memory = EnvMemory(experiment.test_env, built_from, replays=False)
         self._can_render = True
         self._best: dict[str, Any] | None = None
 
@@ -68,6 +68,7 @@ class Evaluator:
         count = ABSOLUTE_EPISODES_FACTOR * experiment.config.evaluation_episodes
         # One wide environment is ten times faster, but would lack what transforms have learned.
         widen = bool(experiment.test_env.batch_size) and not self._memory.has_transforms
+        widen &= batched_core(experiment.test_env) is None  # more simulators would gain nothing
         with self.isolated("absolute") as seed, self._best_weights():
             env = self._make_env(count) if widen else experiment.test_env
             rewards = [
@@ -116,12 +117,19 @@ class Evaluator:
         for first in range(0, count, at_once):
             reseed(env, derive_seed(seed, first))
             with _evaluating(experiment.policy, experiment.config):
-                steps = self._rollout(env, video if first == 0 else None)
-            yield from map(until_first_end, steps.unbind(0)[: count - first])
+                steps, final_infos = self._rollout(env, video if first == 0 else None)
+            for copy_index, episode in enumerate(steps.unbind(0)[: count - first]):
+                yield with_final_info(until_first_end(episode), final_infos.get(copy_index) or {})
 
-    def _rollout(self, env: EnvBase, video: list[np.ndarray] | None) -> TensorDictBase:
-        """``[envs, T]`` steps, until every copy has ended an episode or the step limit."""
-        experiment = self._experiment
+    def _rollout(
+        self, env: EnvBase, video: list[np.ndarray] | None
+    ) -> tuple[TensorDictBase, dict[int, dict[str, float]]]:
+        """``[envs, T]`` steps, until every copy has ended an episode or the step limit.
+
+        With them comes the final info of each copy's first episode, where the copies report one.
+        """
+        experiment, core = self._experiment, batched_core(env)
+        final_infos: dict[int, dict[str, float]] = {}
         steps: list[TensorDictBase] = []
         device = torch.device(experiment.config.train_device)
         current = env.reset()
@@ -133,13 +141,17 @@ class Evaluator:
                 step = env.step(act(experiment.policy, current, device))
                 steps.append(step if env.batch_size else step.unsqueeze(0))
                 ended |= step.get(("next", "done")).reshape(-1).cpu()
+                for copy_index, info in enumerate(() if core is None else core.final_infos):
+                    if info is not None:
+                        final_infos.setdefault(copy_index, info)
                 if not ended.all():
-                    current = env.maybe_reset(env.step_mdp(step))
+                    current = env.step_mdp(step)
+                    current = env.maybe_reset(current if core is None else core.cleared(current))
         finally:  # a NaN usually surfaces as an obscure error a step later
             if steps:
                 stacked = stack_steps(steps)
                 check_steps(stacked, experiment.group_map, self._frames, " in the evaluation")
-        return stacked
+        return stacked, final_infos
 
     def _draw(self, env: EnvBase, data: TensorDictBase, video: list[np.ndarray]) -> None:
         experiment = self._experiment

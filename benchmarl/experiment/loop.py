@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from benchmarl._core.signals import StopRequest
 from benchmarl.experiment.finite import check_steps
+from benchmarl.experiment.metrics import final_info_metrics
 from benchmarl.experiment.persistence import crossed
 from benchmarl.results.intervals import estimate_mean
 
@@ -52,6 +53,7 @@ class TrainingLoop:
         experiment.mean_return = logger.log_collection(
             batch, experiment.task, experiment.total_frames, step
         )
+        logger.log(final_info_metrics(experiment.collector.env), step)
         collected = time.perf_counter()
         experiment._notify("on_batch_collected", batch)
         batch = batch.detach()

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
+from torchrl.envs import EnvBase
 
 from benchmarl.environments.specs import as_key
-from benchmarl.experiment.episodes import group_values
+from benchmarl.experiment.envs import batched_core
+from benchmarl.experiment.episodes import final_info_means, group_values
 
 
 def collection_metrics(batch: TensorDictBase, groups: Iterable[str]) -> dict[str, float]:
@@ -25,6 +27,13 @@ def collection_metrics(batch: TensorDictBase, groups: Iterable[str]) -> dict[str
     return metrics
 
 
+def final_info_metrics(env: EnvBase) -> dict[str, float]:
+    """The final info of the training episodes that ended since the last call."""
+    core = batched_core(env)
+    means = {} if core is None else core.take_final_info_means()
+    return {f"collection/final_info/{name}": mean for name, mean in means.items()}
+
+
 def training_metrics(group: str, updates: TensorDictBase) -> dict[str, float]:
     return _means(("train", group), updates)
 
@@ -33,6 +42,7 @@ def evaluation_metrics(
     episodes: Sequence[TensorDictBase], returns: Mapping[str, Tensor], groups: Iterable[str]
 ) -> dict[str, float]:
     metrics = _return_metrics("eval", {group: returns[f"{group}_return"] for group in groups})
+    metrics |= {f"eval/final_info/{name}": one for name, one in final_info_means(episodes).items()}
     return metrics | {"eval/reward/episode_len_mean": sum(map(len, episodes)) / len(episodes)}
 
 

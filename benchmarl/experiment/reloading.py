@@ -10,6 +10,8 @@ import torch
 
 from benchmarl._core.names import suggestion
 from benchmarl._core.settings import check_names, field_names
+from benchmarl.environments.custom import factories
+from benchmarl.environments.custom.common import CustomClass
 from benchmarl.environments.registry import defaults_of
 from benchmarl.environments.task_settings import merge_task_settings
 from benchmarl.errors import CheckpointError, SettingNameError
@@ -43,6 +45,8 @@ def stored_settings(path: str | os.PathLike[str], changes: Mapping[str, Any]) ->
             setattr(config, key, "cpu")
     for key, value in changes.items():
         _apply(settings, key, value)
+    if isinstance(settings.task, CustomClass):
+        factories.check_stored(settings.task.config, folder, passed_again="task.env" in changes)
     return settings
 
 

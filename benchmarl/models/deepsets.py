@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import NestedKey, TensorDictBase
 from torch import Tensor, nn
 
 from benchmarl._core.settings import setting
@@ -23,6 +23,7 @@ class Deepsets(StructuredModel):
     """Pools each set ``[S, F]`` and joins the results with the vectors ``[F]``.
 
     Sets of one length describe the same members, so they are joined on their features first.
+    A padded list has a bool ``[S]`` beside it, named like it plus ``_mask``, and stands alone.
     A centralised one then pools the agents as a further set.
     """
 
@@ -32,7 +33,16 @@ class Deepsets(StructuredModel):
         super().__init__(DeepsetsConfig, **kwargs)
         settings = self.settings
         sets, vectors = self._inputs_by_rank({2: "sets [S, F]", 1: "vectors [F]"})
-        self.set_keys, self.vector_keys = list(joinable(sets).values()), list(vectors)
+        self.mask_keys = {
+            key: _mask_key(key)
+            for key, shape in sets.items()
+            if vectors.get(_mask_key(key)) == shape[:1]
+            and self.input_spec[_mask_key(key)].dtype == torch.bool
+        }
+        vectors = {key: one for key, one in vectors.items() if key not in self.mask_keys.values()}
+        whole = {key: shape for key, shape in sets.items() if key not in self.mask_keys}
+        self.set_keys = [*joinable(whole).values(), *([key] for key in self.mask_keys)]
+        self.vector_keys = list(vectors)
 
         self.set_encoders = nn.ModuleList(
             self._make_encoder(sum(sets[key][-1] for key in keys)) for keys in self.set_keys
@@ -71,10 +81,13 @@ class Deepsets(StructuredModel):
         present = self._present(tensordict) if self.joins_agents else None
         for keys, encoder in zip(self.set_keys, self.set_encoders, strict=True):
             members = zero_absent(self._joined(tensordict, keys), present)  # [..., agents, S, F]
-            members = (
-                self._for_each_output(members) if self.centralised else members.movedim(-3, -2)
-            )
-            parts.append(pool(encoder(members), aggr, -3))  # over S in [..., S, outputs, F]
+            filled = tensordict.get(self.mask_keys[keys[0]]) if keys[0] in self.mask_keys else None
+            members = zero_absent(members, filled)
+            if self.centralised:
+                members = self._for_each_output(members)
+            else:
+                members, filled = members.movedim(-3, -2), None if filled is None else filled.mT
+            parts.append(pool(encoder(members), aggr, -3, filled))  # over S: [..., S, outputs, F]
         if self.vector_keys:
             vectors = zero_absent(self._joined(tensordict, self.vector_keys), present)
             parts.append(self._for_each_output(vectors) if self.centralised else vectors)
@@ -84,6 +97,10 @@ class Deepsets(StructuredModel):
         output = self.decoder(features)  # [..., outputs, F]
         output = output if self.output_has_agent_dim else output.squeeze(-2)
         return tensordict.set(self.out_key, output)
+
+
+def _mask_key(key: NestedKey) -> NestedKey:
+    return f"{key}_mask" if isinstance(key, str) else (*key[:-1], f"{key[-1]}_mask")
 
 
 @register_model

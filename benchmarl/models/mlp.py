@@ -85,9 +85,26 @@ class Mlp(Model):
                 raise UsageError(
                     f"The MLP's input {key} has shape {shape}, but num_feature_dims="
                     f"{self.num_feature_dims} needs {agents} and then that many dimensions."
+                    + self._advice()
                 )
         if self.output_has_agent_dim and self.output_leaf_spec.shape[-2:-1] != (self.n_agents,):
             raise UsageError(f"The MLP's output must have shape ({self.n_agents}, features).")
+
+    def _advice(self) -> str:
+        """Name what does take these inputs."""
+        ranks = {
+            spec.ndim - self.input_has_agent_dim for spec in self.input_spec.values(True, True)
+        }
+        section = "critic_model" if self.is_critic else "model"
+        choice = "model@critic_model" if self.is_critic else "model"
+        ways = [
+            f"{choice}=layers/{name} for {inputs}"
+            for rank, name, inputs in ((3, "cnn", "images"), (2, "deepsets", "sets and lists"))
+            if ranks - {1} == {rank}
+        ]
+        if len(ranks) == 1 and min(ranks) > 0:
+            ways.append(f"{section}.num_feature_dims={min(ranks)} to flatten it")
+        return f" Use {', or '.join(ways)}." if ways else ""
 
     def _features(self, tensordict: TensorDictBase) -> Tensor:
         parts = [tensordict.get(key).flatten(-self.num_feature_dims) for key in self.in_keys]

@@ -1,0 +1,173 @@
+"""``benchmarl check``: play a task at random, and say what it is and what is wrong with it."""
+
+import argparse
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from hydra import compose, initialize_config_module
+from tensordict import TensorDictBase
+from torchrl.data import Categorical, Composite, TensorSpec
+from torchrl.envs import EnvBase
+
+from benchmarl._core.randomness import RandomStream
+from benchmarl.algorithms import algorithm_config_registry
+from benchmarl.cli.hydra_errors import explained
+from benchmarl.cli.hydra_sources import searching
+from benchmarl.cli.tables import table
+from benchmarl.environments import TaskClass
+from benchmarl.environments.batched.breaches import breaches_in
+from benchmarl.environments.batched.env import BatchedEnv
+from benchmarl.environments.registry import full_name
+from benchmarl.environments.specs import as_key
+from benchmarl.errors import UsageError
+from benchmarl.experiment import ExperimentConfig, checks
+from benchmarl.experiment.envs import close_env
+from benchmarl.hydra_config import load_task_config_from_hydra
+from benchmarl.ops.discrete import uniform_action
+
+_MOST_STEPS, _MOST_LISTED = 1000, 10
+
+Problems = dict[tuple[str, str], str]  # the first that was seen, by agent and field
+
+
+def check(arguments: Sequence[str]) -> None:
+    purpose = "Play a task at random: show its spaces and speed, and data that breaks its spaces."
+    parser = argparse.ArgumentParser(prog="benchmarl check", description=purpose)
+    parser.add_argument("settings", nargs="*", metavar="key=value", help="task=NAME and so on")
+    parser.add_argument("--episodes", type=int, default=3, help="how many to play (default: 3)")
+    parsed = parser.parse_intermixed_args(arguments)
+    if parsed.episodes < 1:
+        raise UsageError(f"--episodes is {parsed.episodes}, but must be at least 1.")
+    task, seed, prefers_continuous = _read(parsed.settings)
+    continuous = task.supports_continuous_actions() and (
+        prefers_continuous or not task.supports_discrete_actions()
+    )
+    with RandomStream(seed), torch.no_grad():
+        env = task.get_env_fun(1, continuous, seed, "cpu")()
+        try:
+            print(f"{full_name(task)}\n\n{table(list(_spaces(task, env)))}\n", flush=True)
+            problems = _play(task, env, parsed.episodes)
+            print(f"Algorithms: {', '.join(_algorithms_that_fit(task, env))}")
+        finally:
+            close_env(env)
+    if not problems:
+        print("All data kept to its declared spaces.")
+        return
+    print("\nData that breaks its declared space:")
+    for (agent, field), problem in list(problems.items())[:_MOST_LISTED]:
+        print(f"  {agent}: {field} {problem}")
+    if len(problems) > _MOST_LISTED:
+        print(f"  and {len(problems) - _MOST_LISTED} more")
+    raise SystemExit(1)
+
+
+def _read(settings: Sequence[str]) -> tuple[TaskClass, int, bool]:
+    folders = [Path("conf")] if Path("conf").is_dir() else []
+    with searching(folders), explained():
+        with initialize_config_module("benchmarl.conf", version_base=None):
+            # The root config wants an algorithm, which plays no part here.
+            cfg = compose("config", ["algorithm=ippo", *settings], return_hydra_config=True)
+        task = load_task_config_from_hydra(cfg.task, cfg.hydra.runtime.choices.task)
+    return task, checks.checked_seed(cfg.seed), cfg.experiment.prefer_continuous_actions
+
+
+def _spaces(task: TaskClass, env: EnvBase) -> Iterator[tuple[str, str, str]]:
+    specs = (task.observation_spec(env), task.action_spec(env), task.action_mask_spec(env))
+    yield "group", "entry", "of each agent"
+    for group, agents in task.group_map(env).items():
+        shown = agents if len(agents) <= 4 else [*agents[:2], "...", agents[-1]]
+        yield group, f"{len(agents)} agent{'s' * (len(agents) > 1)}", ", ".join(shown)
+        for spec in specs:
+            own = None if spec is None else spec.get(group, None)
+            for key, leaf in () if own is None else own.items(True, True):
+                yield "", "/".join(as_key(key)), _describe(leaf, leaf.shape[1:])
+    state = task.state_spec(env)
+    for key, leaf in () if state is None else state.items(True, True):
+        yield "(global)", "/".join(as_key(key)), _describe(leaf, leaf.shape)
+
+
+def _describe(leaf: TensorSpec, shape: Sequence[int]) -> str:
+    if isinstance(leaf, Categorical) and leaf.dtype != torch.bool:
+        return f"one of {leaf.space.n}"
+    text = f"{list(shape)} {str(leaf.dtype).removeprefix('torch.')}"
+    if type(leaf).__name__.startswith("Bounded"):
+        text += f" from {leaf.space.low.min():g} to {leaf.space.high.max():g}"
+    return text
+
+
+def _play(task: TaskClass, env: EnvBase, episodes: int) -> Problems:
+    problems: Problems = {}
+    groups, actions = task.group_map(env), task.action_spec(env)
+    observations, limit = task.observation_spec(env), min(task.max_steps(env), _MOST_STEPS)
+    checking = playing = 0.0
+
+    def watch(*step: Any) -> None:
+        nonlocal checking
+        started = time.perf_counter()
+        for agent, field, problem in breaches_in(*step):
+            problems.setdefault((str(agent), field), problem)
+        checking += time.perf_counter() - started
+
+    if is_batched := isinstance(env, BatchedEnv):  # its arrays no longer show what was wrong
+        env.copies.players[0].watcher = watch
+    lengths, unfinished = [0] * episodes, 0
+    for episode in range(episodes):
+        started = time.perf_counter()
+        current = env.reset()
+        playing += time.perf_counter() - started
+        while lengths[episode] < limit and not current["done"].any():
+            current = with_random_actions(current, actions)
+            started = time.perf_counter()
+            step = env.step(current)
+            current = env.step_mdp(step)
+            playing += time.perf_counter() - started
+            lengths[episode] += 1
+            if not is_batched:
+                problems = dict(_outside_specs(step["next"], observations, groups)) | problems
+        unfinished += not current["done"].any() and limit < task.max_steps(env)
+    print(f"Episode lengths: {', '.join(map(str, lengths))}")
+    if unfinished:
+        print(f"{unfinished} had not ended by then. If they never end, set task.max_steps.")
+    print(f"Speed: {sum(lengths) / (playing - checking):,.0f} steps/s in one copy")
+    if is_batched and (means := env.take_final_info_means()):
+        print("Final info:", ", ".join(f"{name} {mean:.3g}" for name, mean in means.items()))
+    return problems
+
+
+def with_random_actions(step: TensorDictBase, action_spec: Composite) -> TensorDictBase:
+    """Set a uniformly drawn legal action for every agent and branch."""
+    for key, spec in action_spec.items(True, True):
+        mask = step.get((key[0], "action_mask", *key[2:]), None)
+        is_masked = mask is not None and isinstance(spec, Categorical)
+        step.set(key, uniform_action(mask) if is_masked else spec.rand(step.batch_size))
+    return step
+
+
+def _outside_specs(
+    after: TensorDictBase, observations: Composite, groups: dict[str, list[str]]
+) -> Iterator[tuple[tuple[str, str], str]]:
+    for group, agents in groups.items():
+        specs = dict(observations[group].items(True, True))
+        for key in [*specs, "reward"]:
+            values, field = after.get(as_key(group, key), None), "/".join(as_key(key))
+            for slot, agent in enumerate(() if values is None else agents):
+                own = values.reshape(values.shape[after.ndim :])[slot]
+                if not own.isfinite().all():
+                    yield (agent, field), f"holds {own[~own.isfinite()][0]}"
+                elif key in specs and not specs[key][slot].is_in(own):
+                    shown = _describe(specs[key], specs[key].shape[1:])
+                    yield (agent, field), f"is not {shown}"
+
+
+def _algorithms_that_fit(task: TaskClass, env: EnvBase) -> Iterator[str]:
+    for name, config_class in sorted(algorithm_config_registry.items()):
+        try:
+            config = config_class.get_from_yaml()
+            checks.uses_continuous_actions(task, config, ExperimentConfig())
+            checks.check_actions(config, task.action_spec(env))
+        except UsageError:
+            continue
+        yield name

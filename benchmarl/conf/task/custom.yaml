@@ -1,0 +1,8 @@
+# Your own environment. docs/own-environment.md describes each setting.
+env: ???
+kwargs: null
+name: null
+max_steps: null
+group_map: null
+list_length: null
+use_state: true

@@ -1,0 +1,151 @@
+"""The arrays of one step, and their TorchRL specs."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torchrl.data import Bounded, Categorical, Composite, TensorSpec, Unbounded
+
+from benchmarl.environments.batched.actions import Action, Amounts, Choice, branches_of, read_action
+from benchmarl.environments.batched.adapters import Adapter, Agent, default_group
+from benchmarl.environments.batched.groups import checked_groups, infer_groups
+from benchmarl.environments.batched.observations import Leaf, has_mask, observation_leaves
+from benchmarl.environments.batched.spaces import MASK, Key
+from benchmarl.errors import UsageError
+
+Arrays = dict[Key, np.ndarray]
+Fields = dict[Key, tuple[tuple[int, ...], Any]]  # each array's shape in one copy, and its dtype
+
+FLAGS = ("done", "terminated", "truncated")
+_GROUP_ENTRIES = {*FLAGS, "mask", "turn", "reward", "action", "info", "episode_reward"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    group_map: Mapping[str, Sequence[Any]] | None = None  # by default, from names and spaces
+    max_steps: int | None = None  # truncate there
+    use_state: bool = True
+    state_key: str = "state"
+    observation_keys_at_group_level: bool = False  # a Dict's entries, without "observation" above
+    list_length: int | Mapping[str, int] | None = None  # of every Sequence, or of each by name
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    name: str
+    agents: tuple[Agent, ...]
+    leaves: tuple[Leaf, ...]
+    action: Action
+    mask_in_observation: bool
+    mask_in_info: bool = False
+    info_names: tuple[str, ...] = ()
+
+    @functools.cached_property
+    def branches(self) -> dict[Key, Choice | Amounts]:
+        return {self.key("action", one.name): one for one in branches_of(self.action)}
+
+    @functools.cached_property
+    def masked(self) -> dict[Key, Choice]:
+        """The branches that have an action mask, under the mask's key."""
+        branches = self.branches.values() if self.mask_in_observation or self.mask_in_info else ()
+        return {self.key(MASK, one.name): one for one in branches if isinstance(one, Choice)}
+
+    def key(self, entry: str, branch: str) -> Key:
+        return (self.name, entry, branch) if branch else (self.name, entry)
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    options: Options
+    groups: tuple[Group, ...]
+    takes_turns: bool
+    can_render: bool
+    state: Leaf | None = None
+
+    @functools.cached_property
+    def fields(self) -> Fields:
+        fields: Fields = {(flag,): ((1,), np.bool_) for flag in FLAGS}
+        if self.state:
+            fields[self.state.key] = (self.state.shape, self.state.dtype)
+        for group in self.groups:
+            own: Fields = {leaf.key: (leaf.shape, leaf.dtype) for leaf in group.leaves}
+            own |= {(flag,): ((1,), np.bool_) for flag in FLAGS}
+            own |= {(flag,): ((), np.bool_) for flag in ("mask", "turn")[: 1 + self.takes_turns]}
+            own |= {key[1:]: ((one.n,), np.bool_) for key, one in group.masked.items()}
+            own |= {("info", name): ((1,), np.float32) for name in group.info_names}
+            own[("reward",)] = ((1,), np.float32)
+            for key, (shape, dtype) in own.items():
+                fields[group.name, *key] = ((len(group.agents), *shape), dtype)
+        return fields
+
+    def zeros(self, copies: int) -> Arrays:
+        fields = self.fields.items()
+        return {key: np.zeros((copies, *shape), dtype) for key, (shape, dtype) in fields}
+
+    def specs(self) -> dict[str, Composite]:
+        """The observation, action, reward and done specs of one copy.
+
+        The groups' flags are declared as observations, so that TorchRL resets on none of them.
+        """
+        found: dict[str, dict[Key, TensorSpec]] = {"observation": {}, "reward": {}, "done": {}}
+        for key, (shape, dtype) in self.fields.items():
+            is_done, is_reward = len(key) == 1 and key[0] in FLAGS, key[1:] == ("reward",)
+            kind = "done" if is_done else "reward" if is_reward else "observation"
+            found[kind][key] = (
+                Categorical(2, shape, dtype=torch.bool)
+                if dtype is np.bool_
+                else Unbounded(shape, dtype=getattr(torch, np.dtype(dtype).name))
+            )
+        found["action"] = {
+            key: _action_spec(branch, len(group.agents))
+            for group in self.groups
+            for key, branch in group.branches.items()
+        }
+        return {kind: self._nested(leaves) for kind, leaves in found.items()}
+
+    def _nested(self, leaves: Mapping[Key, TensorSpec]) -> Composite:
+        sizes = {group.name: len(group.agents) for group in self.groups}
+        root = Composite()
+        for key, leaf in leaves.items():
+            for depth in range(1, len(key)):
+                if root.get(key[:depth], None) is None:
+                    root[key[:depth]] = Composite(shape=(sizes[key[0]],))
+            root[key] = leaf
+        return root
+
+
+def layout_from_spaces(adapter: Adapter, options: Options) -> Layout:
+    """All but what only playing shows: the state, the info, and masks in the info."""
+    if not adapter.agents:
+        raise UsageError("The environment's possible_agents is empty.")
+    spaces = {}
+    for agent in adapter.agents:
+        observation, action = adapter.spaces(agent)
+        leaves = observation_leaves(
+            observation, options.list_length, options.observation_keys_at_group_level
+        )
+        if taken := _GROUP_ENTRIES & {leaf.key[0] for leaf in leaves}:
+            raise UsageError(
+                f"{agent!r} observes {taken.pop()!r}, which names a group's own entry."
+            )
+        spaces[agent] = (leaves, read_action(action), has_mask(observation))
+    if options.group_map is None:
+        members = infer_groups(spaces, default_group(adapter))
+    else:
+        members = checked_groups(options.group_map, spaces)
+    groups = (Group(name, tuple(agents), *spaces[agents[0]]) for name, agents in members.items())
+    return Layout(options, tuple(groups), adapter.takes_turns, adapter.can_render())
+
+
+def _action_spec(branch: Choice | Amounts, n_agents: int) -> TensorSpec:
+    if isinstance(branch, Choice):
+        return Categorical(branch.n, (n_agents,))
+    shape = (n_agents, len(branch.low))
+    low, high = (torch.tensor(side).float().expand(shape) for side in (branch.low, branch.high))
+    if not math.isfinite((high - low).sum()):
+        return Unbounded(shape)
+    return Bounded(low.clone(), high.clone(), shape)

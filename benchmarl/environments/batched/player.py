@@ -1,0 +1,190 @@
+"""One copy of a simulator, which writes each step into its row of the batch's arrays."""
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarl.environments.batched.adapters import Adapter, Agent, Outcome
+from benchmarl.environments.batched.infos import mean_by_name, numbers_in
+from benchmarl.environments.batched.layout import Arrays, Group, Layout
+from benchmarl.environments.batched.spaces import MASK, field_name
+from benchmarl.errors import UsageError
+
+_MISFITS = (KeyError, IndexError, TypeError, ValueError, OverflowError)
+
+
+def seed_globals(seed: int, step: int = 0) -> None:
+    """Make the global generators depend on the episode and step alone.
+
+    Many simulators draw from them. Seeding costs a fraction of swapping each copy's states in.
+    """
+    seed = (seed + step * 0x9E3779B1) % 2**32
+    np.random.seed(seed)
+    random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+
+
+def state_array(state: Any) -> np.ndarray:
+    """A state as one array. A nested one is flattened."""
+    if isinstance(state, Mapping | tuple):
+        parts = state.values() if isinstance(state, Mapping) else state
+        return np.concatenate([state_array(part).ravel() for part in parts])
+    return np.atleast_1d(state)
+
+
+class Player:
+    def __init__(self, adapter: Adapter, layout: Layout) -> None:
+        self.adapter, self.layout = adapter, layout
+        self.watcher: Callable[[Adapter, Outcome], None] | None = None
+        self.outcome: Outcome
+        self._known, self._read_state = set(adapter.agents), adapter.state_reader()
+        self._living: set[Agent] = set()
+        self._last_infos: list[dict[str, float]] = []  # of the agents that have finished
+        self._state: np.ndarray | None = None
+        self._seed = self._steps = 0
+
+    def reset(self, seed: int, arrays: Arrays, row: int) -> None:
+        self._seed, self._steps, self._living, self._last_infos = seed, 0, set(), []
+        seed_globals(seed)
+        outcome = self.adapter.reset(seed)
+        if not outcome.living:
+            raise UsageError("The environment has no agents after reset().")
+        self._write(outcome, arrays, row)
+
+    def step(self, actions: Arrays, arrays: Arrays, row: int) -> dict[str, float] | None:
+        """Play row `row` of the actions. Returns the episode's final info, if it ends."""
+        chosen: dict[Agent, Any] = {}
+        for group in self.layout.groups:
+            own = {branch.name: actions[key][row] for key, branch in group.branches.items()}
+            chosen.update(zip(group.agents, group.action.decode(own), strict=True))
+        self._steps += 1
+        seed_globals(self._seed, self._steps)
+        outcome = self.adapter.step(chosen)
+        self._write(outcome, arrays, row)
+        if self._living:
+            return None
+        shared = {name: one for name, one in outcome.infos.items() if name not in self._known}
+        return numbers_in(shared) | mean_by_name(self._last_infos)
+
+    def _write(self, outcome: Outcome, arrays: Arrays, row: int) -> None:
+        self.outcome = outcome
+        if self.watcher:
+            self.watcher(self.adapter, outcome)
+        if strangers := outcome.living - self._known:
+            raise UsageError(f"The agent {strangers.pop()!r} is not among the possible_agents.")
+        acted = self._living
+        living = set() if self._steps == self.layout.options.max_steps else outcome.living
+        finished, self._living = acted - living, living
+        seen = living | (finished & outcome.observations.keys()) if finished else living
+        any_truncated = False
+        for group in self.layout.groups:
+            name = group.name
+            arrays[name, "mask"][row, self._among(group, living)[0]] = True
+            self._write_observations(group, *self._among(group, seen), arrays, row)
+            if acted:
+                slots, agents = self._among(group, acted)
+                arrays[name, "reward"][row, slots, 0] = _rewards(outcome, agents)
+            if self.layout.takes_turns and outcome.mover in living:
+                arrays[name, "turn"][row] = [agent == outcome.mover for agent in group.agents]
+            for slot, agent in enumerate(group.agents if finished else ()):
+                if agent in finished:
+                    # An agent that leaves with no flag at all has terminated.
+                    was_cut = agent in outcome.living or outcome.truncated.get(agent)
+                    truncated = bool(was_cut and not outcome.terminated.get(agent))
+                    arrays[name, "done"][row, slot] = True
+                    arrays[name, "truncated" if truncated else "terminated"][row, slot] = True
+                    any_truncated |= truncated
+                    self._last_infos.append(numbers_in(outcome.infos.get(agent)))
+        if not living:
+            arrays[("done",)][row] = True
+            arrays[("truncated" if any_truncated else "terminated",)][row] = True
+        if state := self.layout.state:
+            arrays[state.key][row] = self._current_state(state.shape)
+
+    def _among(self, group: Group, agents: set[Agent]) -> tuple[Any, Sequence[Agent]]:
+        """The slots and names of the group's members that are among `agents`."""
+        if len(agents) == len(self._known):
+            return slice(None), group.agents
+        slots = [slot for slot, agent in enumerate(group.agents) if agent in agents]
+        return slots, [group.agents[slot] for slot in slots]
+
+    def _write_observations(
+        self, group: Group, slots: Any, agents: Sequence[Agent], arrays: Arrays, row: int
+    ) -> None:
+        if not agents:
+            return
+        outcome = self.outcome
+        try:
+            observations = [outcome.observations[agent] for agent in agents]
+            for leaf in group.leaves:
+                arrays[group.name, *leaf.key][row, slots] = leaf.encode(observations)
+        except _MISFITS:
+            _blame_observation(group, agents, outcome)
+            raise
+        if not (group.masked or group.info_names):
+            return
+        for slot, agent in zip(np.arange(len(group.agents))[slots], agents, strict=True):
+            if group.info_names:
+                numbers = numbers_in(outcome.infos.get(agent))
+                for name in group.info_names:
+                    arrays[group.name, "info", name][row, slot] = numbers.get(name, 0.0)
+            masks = read_masks(group, agent, outcome) if group.masked else {}
+            for key, branch in group.masked.items():
+                legal = masks.get(branch.name)
+                # An agent that waits for its turn has no legal action, but a policy needs one.
+                arrays[key][row, slot] = legal if legal is not None and legal.any() else True
+
+    def _current_state(self, shape: tuple[int, ...]) -> np.ndarray:
+        assert self._read_state is not None
+        try:
+            state = state_array(self._read_state())
+            if state.shape != shape:
+                raise UsageError(f"The state has shape {state.shape}, but first had {shape}.")
+        except Exception:
+            # Some simulators can describe only a full team. The last such state then stands.
+            if not self._last_infos or self._state is None:
+                raise
+            return self._state
+        self._state = state
+        return state
+
+
+def read_masks(group: Group, agent: Agent, outcome: Outcome) -> dict[str, np.ndarray]:
+    """The legal actions of each branch that the agent has a mask for."""
+    source = outcome.observations[agent] if group.mask_in_observation else outcome.infos.get(agent)
+    mask = source.get(MASK) if source else None
+    try:
+        return {} if mask is None else dict(group.action.read_masks(mask))
+    except _MISFITS as error:
+        raise _misfit(MASK, agent, error) from None
+
+
+def _rewards(outcome: Outcome, agents: Sequence[Agent]) -> Any:
+    rewards = [outcome.rewards.get(agent, 0.0) for agent in agents]
+    try:
+        return np.asarray(rewards, np.float32).reshape(len(agents))
+    except _MISFITS:
+        for agent, reward in zip(agents, rewards, strict=True):
+            if np.size(reward) != 1 or np.asarray(reward).dtype.kind not in "biuf":
+                message = f"The reward of {agent!r} is {reward!r:.80}, but must be one number."
+                raise UsageError(message) from None
+        return [np.asarray(reward).item() for reward in rewards]
+
+
+def _blame_observation(group: Group, agents: Sequence[Agent], outcome: Outcome) -> None:
+    for agent in agents:
+        if agent not in outcome.observations:
+            raise UsageError(f"{agent!r} is among the agents, but has no observation.") from None
+        for leaf in group.leaves:
+            try:
+                leaf.encode([outcome.observations[agent]])
+            except _MISFITS as error:
+                raise _misfit(field_name("observation", leaf.path), agent, error) from None
+
+
+def _misfit(field: str, agent: Agent, error: Exception) -> UsageError:
+    reason = "it is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
+    return UsageError(f"The {field} of {agent!r} does not fit its space: {reason}.")

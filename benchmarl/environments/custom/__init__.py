@@ -1,0 +1,1 @@
+"""The task for an environment of your own."""

@@ -1,0 +1,205 @@
+"""A task from a function that builds an environment."""
+
+import copy
+import functools
+import inspect
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from torchrl.envs import EnvBase
+
+from benchmarl._core.randomness import RandomStream
+from benchmarl._core.settings import check_names
+from benchmarl._core.values import Allowed, checked
+from benchmarl.environments.batched.actions import Choice
+from benchmarl.environments.batched.adapters import adapt
+from benchmarl.environments.batched.layout import Options, layout_from_spaces
+from benchmarl.environments.custom import factories
+from benchmarl.environments.simulator_task import SimulatorTask
+from benchmarl.environments.vmas.env import make_vmas_env
+from benchmarl.errors import UsageError
+from benchmarl.utils import DEVICE_TYPING
+
+__all__ = ["CustomClass", "task_from_env"]
+
+LONGEST_EVALUATION = 10_000  # steps, where the task states no limit
+_VMAS_MAX_STEPS = 100  # most scenarios never end by themselves
+_KINDS: dict[str, Any] = {
+    "kwargs": dict | None,
+    "max_steps": int | None,
+    "group_map": dict | None,
+    "list_length": int | dict | None,
+    "use_state": bool,
+}
+
+
+def task_from_env(
+    make_env: Callable[..., Any] | str,
+    name: str | None = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    max_steps: int | None = None,
+    group_map: Mapping[str, Sequence[Any]] | None = None,
+    list_length: int | Mapping[str, int] | None = None,
+    use_state: bool = True,
+) -> "CustomClass":
+    """A task for a PettingZoo or Gymnasium environment, or for a VMAS scenario.
+
+    Args:
+        make_env: builds a new one at each call; or its name, as ``"my_module:make_env"``.
+        name: the task's name in folders and results; by default from the factory's.
+        kwargs: the factory's keyword arguments.
+        max_steps: truncate episodes there.
+        group_map: each group's agents; by default inferred from their names and spaces.
+        list_length: what Sequence observations are padded to: one length, or one for each by name.
+        use_state: whether to read the environment's ``state()``, if it has one.
+    """
+    if not (callable(make_env) or isinstance(make_env, str)):
+        raise UsageError(
+            "task.env must be a function or class that builds the environment, "
+            f"not a {type(make_env).__name__}."
+        )
+    env = make_env if isinstance(make_env, str) else factories.name_of(make_env) or make_env
+    name = _default_name(env) if name is None else checked("task.name", name, str, Allowed())
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise UsageError(f"task.name is {name!r}, but must be letters, digits, '_', '-' and '.'.")
+    config = {"kwargs": kwargs, "max_steps": max_steps, "group_map": group_map}
+    config |= {"list_length": list_length, "use_state": use_state}
+    task = CustomClass(name.upper(), {"env": env, **config})
+    task.config.update(task._settings())
+    return task
+
+
+def task_from_settings(values: Mapping[str, Any]) -> "CustomClass":
+    """The task that ``task=custom`` describes."""
+    check_names("task", values, ["env", "name", *_KINDS])
+    others = {key: value for key, value in values.items() if key != "env"}
+    return task_from_env(values.get("env", ""), **others)
+
+
+class _Nature(NamedTuple):
+    is_scenario: bool
+    has_discrete_branch: bool
+
+
+class CustomClass(SimulatorTask):
+    """Its config holds the factory under ``env``, and the other arguments of `task_from_env`."""
+
+    _examined: tuple[str, _Nature] | None = None
+
+    def get_env_fun(
+        self, num_envs: int, continuous_actions: bool, seed: int | None, device: DEVICE_TYPING
+    ) -> Callable[[], EnvBase]:
+        if not self._nature().is_scenario:
+            return super().get_env_fun(num_envs, continuous_actions, seed, device)
+        settings, factory = self._settings(), self._factory()
+        # A scenario class takes its settings in make_world, and a function takes them itself.
+        takes_them = not _is_scenario_class(factory)
+        world = {} if takes_them else dict(settings["kwargs"] or {})
+        return functools.partial(
+            _make_scenario_env,
+            self._simulator_factory(continuous_actions) if takes_them else factory,
+            {"max_steps": settings["max_steps"] or _VMAS_MAX_STEPS, **world},
+            group_map=settings["group_map"],
+            num_envs=num_envs,
+            continuous_actions=continuous_actions,
+            seed=seed,
+            device=device,
+        )
+
+    def supports_continuous_actions(self) -> bool:
+        return self._nature().is_scenario or not self._nature().has_discrete_branch
+
+    def supports_discrete_actions(self) -> bool:
+        return self._nature().has_discrete_branch
+
+    def max_steps(self, env: EnvBase) -> int:
+        default = _VMAS_MAX_STEPS if self._nature().is_scenario else LONGEST_EVALUATION
+        return self._settings()["max_steps"] or default
+
+    def has_render(self, env: EnvBase) -> bool:
+        return self._nature().is_scenario or super().has_render(env)
+
+    @staticmethod
+    def env_name() -> str:
+        return "custom"
+
+    def _simulator_factory(self, continuous_actions: bool) -> Callable[[], Any]:
+        factory, kwargs = self._factory(), self._settings()["kwargs"] or {}
+        try:
+            inspect.signature(factory).bind(**kwargs)
+        except TypeError as error:
+            raise UsageError(
+                f"task.kwargs is {kwargs}, but the factory objects: {error}."
+            ) from None
+        except ValueError:  # a factory written in C may have no signature
+            pass
+        return functools.partial(_build, factory, kwargs)
+
+    def _simulator_options(self) -> dict[str, Any]:
+        return {key: value for key, value in self._settings().items() if key != "kwargs"}
+
+    def _factory(self) -> Callable[..., Any]:
+        env: Any = self.config.get("env")
+        return env if callable(env) else factories.load(env)
+
+    def _settings(self) -> dict[str, Any]:
+        check_names("task", self.config, ["env", *_KINDS])
+        given, count = {"use_state": True, **self.config}, Allowed(at_least=1)
+        settings = {
+            key: checked(f"task.{key}", given.get(key), kind, count) for key, kind in _KINDS.items()
+        }
+        if isinstance(lengths := settings["list_length"], Mapping):
+            settings["list_length"] = {
+                key: checked(f"task.list_length.{key}", one, int, count)
+                for key, one in lengths.items()
+            }
+        return settings
+
+    def _nature(self) -> _Nature:
+        """What only a built environment tells. One is built again only if the config changes."""
+        if self._examined is None or self._examined[0] != repr(self.config):
+            with RandomStream(0):
+                self._examined = (repr(self.config), self._examine())
+        return self._examined[1]
+
+    def _examine(self) -> _Nature:
+        if _is_scenario_class(self._factory()):
+            return _Nature(True, True)
+        simulator = self._simulator_factory(False)()
+        if _is_scenario_class(type(simulator)):
+            return _Nature(True, True)
+        adapter = adapt(simulator)
+        try:
+            layout = layout_from_spaces(adapter, Options(**self._simulator_options()))
+        finally:
+            adapter.close()
+        branches = [one for group in layout.groups for one in group.branches.values()]
+        return _Nature(False, any(isinstance(one, Choice) for one in branches))
+
+
+def _build(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
+    """Each copy gets lists and dicts of its own, which it may change as it plays."""
+    own = {k: copy.deepcopy(one) if type(one) in (list, dict) else one for k, one in kwargs.items()}
+    return factory(**own)
+
+
+def _make_scenario_env(
+    make: Callable[[], Any], settings: dict[str, Any], **options: Any
+) -> EnvBase:
+    return make_vmas_env(make(), copy.deepcopy(settings), **options)
+
+
+def _is_scenario_class(value: Any) -> bool:
+    module = sys.modules.get("vmas.simulator.scenario")
+    return module is not None and isinstance(value, type) and issubclass(value, module.BaseScenario)
+
+
+def _default_name(env: Any) -> str:
+    """The factory's name, or its module's where the factory's says nothing."""
+    module, _, name = env.partition(":") if isinstance(env, str) else ("", "", "")
+    if name in ("", "make", "make_env", "env", "raw_env", "parallel_env", "Scenario"):
+        name = module.rpartition(".")[2]
+    return re.sub(r"\W+", "_", name.removeprefix("make_")).strip("_") or "env"

@@ -1,0 +1,116 @@
+"""Naming an environment's factory as ``module:function``, and finding it again."""
+
+import functools
+import importlib
+import importlib.util
+import sys
+import sysconfig
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from benchmarl._core.names import suggestion
+from benchmarl.errors import CheckpointError, UsageError
+
+
+def name_of(factory: Any) -> str | None:
+    """The text that `load` turns back into this factory. A lambda, for one, has none."""
+    module, name = getattr(factory, "__module__", ""), getattr(factory, "__qualname__", "")
+    return f"{module}:{name}" if getattr(sys.modules.get(module), name, None) is factory else None
+
+
+def load(text: str) -> Callable[..., Any]:
+    module_name, name = _split(text)
+    _search_working_folder()
+    try:
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        if not f"{module_name}.".startswith(f"{error.name}."):
+            raise  # the module is there, and one of its own imports failed
+        raise UsageError(
+            f"task.env is {text!r}, but no module '{module_name}' is installed or in {Path.cwd()}."
+        ) from None
+    try:
+        factory: Any = functools.reduce(getattr, name.split("."), module)
+    except AttributeError:
+        hint = suggestion(name, (one for one in dir(module) if not one.startswith("_")))
+        raise UsageError(f"task.env: '{module_name}' has no '{name}'. {hint}") from None
+    if not callable(factory):
+        raise UsageError(f"task.env is {text!r}, but must be a function or class that builds one.")
+    return factory
+
+
+def check_stored(config: dict[str, Any], run_folder: Path, *, passed_again: bool) -> None:
+    """Refuse a factory that only the run's ``config.yaml``, which anyone may write, vouches for.
+
+    Without the user's word, it must be defined in the working folder or in the running script.
+    """
+    text: Any = config.get("env")
+    if passed_again and callable(text):
+        return
+    module_name, name = _split(text)
+    arguments = f" with {config['kwargs']}" if config.get("kwargs") else ""
+    untrusted = CheckpointError(
+        f"The run would call {text}{arguments}, which is not defined in the working folder. "
+        f"If you trust that call, add task.env={text} to the command."
+    )
+    if module_name == "__main__":
+        script = sys.modules[module_name]
+        if not hasattr(script, name):
+            raise CheckpointError(
+                f"task.env is {name}, which the script that began the run defines. "
+                f"Use that script, or add task.env=SCRIPT_NAME:{name} to the command."
+            )
+        if not passed_again and _is_installed(Path(getattr(script, "__file__", ".")).resolve()):
+            raise untrusted
+    else:
+        _search_working_folder()
+        parts = module_name.split(".")
+        for depth in range(1, len(parts) + 1):  # from the top, as finding a child runs its parent
+            for place in _places(".".join(parts[:depth])):
+                if place.is_relative_to(run_folder.resolve()):
+                    raise CheckpointError(
+                        f"task.env names code inside the run folder, which is never run: {place}."
+                    )
+                is_own = place.is_relative_to(Path.cwd().resolve()) and not _is_installed(place)
+                if not passed_again and (not is_own or parts[depth - 1] == "__main__"):
+                    raise untrusted
+    # What a module of the user's merely imports, such as os.system, is not the user's.
+    if not passed_again and getattr(load(text), "__module__", None) != module_name:
+        raise untrusted
+
+
+def _split(text: Any) -> tuple[str, str]:
+    module, _, name = text.partition(":") if isinstance(text, str) else ("", "", "")
+    if not all(part.isidentifier() for part in f"{module}.{name}".split(".")):
+        raise UsageError(f"task.env is {text!r:.80}, but must look like my_module:make_env.")
+    return module, name
+
+
+def _search_working_folder() -> None:
+    if str(Path.cwd()) not in sys.path:  # last, so that it shadows nothing installed
+        sys.path.append(str(Path.cwd()))
+
+
+def _places(module: str) -> list[Path]:
+    """A module's file, or a namespace package's folders. None if there is no such module."""
+    try:
+        spec = importlib.util.find_spec(module)
+    except ModuleNotFoundError:
+        return []
+    except ValueError:  # it is loaded, and does not say from where
+        return [Path(sysconfig.get_path("stdlib")).resolve()]
+    if spec is None:
+        return []
+    if spec.has_location and spec.origin:
+        return [Path(spec.origin).resolve()]
+    folders = [Path(one).resolve() for one in spec.submodule_search_locations or ()]
+    return folders or [Path(sysconfig.get_path("stdlib")).resolve()]  # it is built in
+
+
+def _is_installed(place: Path) -> bool:
+    """A virtual environment, or a clone of this library, may well lie in the working folder."""
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts")]
+    roots = [Path(__file__).parents[2], *map(Path, folders)]
+    in_packages = not {"site-packages", "dist-packages"}.isdisjoint(place.parts)
+    return in_packages or any(place.is_relative_to(root.resolve()) for root in roots)

@@ -1,0 +1,52 @@
+"""The base of every task whose simulator plays one episode at a time."""
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from torchrl.data import Composite
+from torchrl.envs import EnvBase
+
+from benchmarl.environments.batched.env import BatchedEnv
+from benchmarl.environments.batched.layout import Options
+from benchmarl.environments.spec_task import SpecTask
+from benchmarl.utils import DEVICE_TYPING
+
+__all__ = ["SimulatorTask"]
+
+
+class SimulatorTask(SpecTask):
+    """Batches copies of a PettingZoo or Gymnasium simulator, and reads the specs off its spaces."""
+
+    @abstractmethod
+    def _simulator_factory(self, continuous_actions: bool) -> Callable[[], Any]:
+        """Builds one simulator. It is pickled to reach worker processes."""
+
+    def _simulator_options(self) -> dict[str, Any]:
+        """Any of the fields of `Options`."""
+        return {}
+
+    def get_env_fun(
+        self, num_envs: int, continuous_actions: bool, seed: int | None, device: DEVICE_TYPING
+    ) -> Callable[[], EnvBase]:
+        return functools.partial(
+            BatchedEnv,
+            self._simulator_factory(continuous_actions),
+            Options(**self._simulator_options()),
+            num_envs=num_envs,
+            seed=seed,
+            device=device,
+        )
+
+    def has_render(self, env: EnvBase) -> bool:
+        return env.can_render
+
+    def has_state(self) -> bool:
+        """Whether the simulator's global state is asked for. `state_spec` says if it has one."""
+        return Options(**self._simulator_options()).use_state
+
+    def state_spec(self, env: EnvBase) -> Composite | None:
+        key = Options(**self._simulator_options()).state_key
+        state = env.full_observation_spec_unbatched.get(key, None)
+        return None if state is None else Composite({key: state.clone()})
