@@ -1,4 +1,4 @@
-"""Time whole iterations at default settings beside BenchMARL 1.5.2, taking turns on the same cores.
+"""Time iterations or updates at default settings beside BenchMARL 1.5.2, taking turns.
 
 Run it on an idle machine. The first run installs BenchMARL in a virtual environment of its own.
 """
@@ -33,19 +33,19 @@ def yardstick_python(venv: Path) -> Path:
 class Worker:
     """A training run that waits between iterations, so that only one side works at a time."""
 
-    def __init__(self, python: Path, algorithm: str, task: str, folder: Path) -> None:
+    def __init__(self, python: Path, job: list[str], folder: Path) -> None:
         folder.mkdir()
         self._log = folder / "stderr.txt"
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
-                [python, WORKER, algorithm, task, folder],
+                [python, WORKER, *job, folder],
                 cwd=folder,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,
             )
-        self._reply()  # start-up and the first collection are not timed
+        self._reply()  # start-up, up to the first pause, is not timed
 
     def iterate(self) -> float:
         print(file=self._process.stdin, flush=True)
@@ -61,12 +61,11 @@ class Worker:
         raise SystemExit(f"A worker failed:\n{self._log.read_text()}")
 
 
-def compare(pythons: list[Path], algorithm: str, task: str, repeats: int) -> list[list[float]]:
-    """Each side's iteration times."""
+def compare(pythons: list[Path], job: list[str], repeats: int) -> list[list[float]]:
+    """Each side's times."""
     with tempfile.TemporaryDirectory() as scratch:
         workers = [
-            Worker(python, algorithm, task, Path(scratch) / str(side))
-            for side, python in enumerate(pythons)
+            Worker(python, job, Path(scratch) / str(side)) for side, python in enumerate(pythons)
         ]
         rounds = [[worker.iterate() for worker in workers] for _ in range(repeats)]
         for worker in workers:
@@ -75,20 +74,23 @@ def compare(pythons: list[Path], algorithm: str, task: str, repeats: int) -> lis
 
 
 def summary(times: list[float]) -> str:
-    return f"{statistics.median(times):.1f} s ({min(times):.1f} to {max(times):.1f})"
+    return f"{statistics.median(times):.3g} s ({min(times):.3g} to {max(times):.3g})"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--algorithms", nargs="+", default=["mappo", "qmix", "maddpg", "masac"])
     parser.add_argument("--task", default="vmas/balance")
+    parser.add_argument("--model", default="mlp", help="for both policy and critic")
+    parser.add_argument("--unit", choices=["iteration", "update"], default="iteration")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--yardstick", type=Path, default=DEFAULT_YARDSTICK, metavar="VENV")
     arguments = parser.parse_args()
     pythons = [yardstick_python(arguments.yardstick), Path(sys.executable)]
     print("| Algorithm | BenchMARL 1.5.2 | This library | Speed-up |\n|---|---|---|---|")
     for algorithm in arguments.algorithms:
-        theirs, ours = compare(pythons, algorithm, arguments.task, arguments.repeats)
+        job = [algorithm, arguments.task, arguments.model, arguments.unit]
+        theirs, ours = compare(pythons, job, arguments.repeats)
         ratio = statistics.median(theirs) / statistics.median(ours)
         print(f"| {algorithm} | {summary(theirs)} | {summary(ours)} | {ratio:.2f}× |", flush=True)
 
