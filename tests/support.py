@@ -52,9 +52,12 @@ TINY_ARGUMENTS = [f"experiment.{key}={value}" for key, value in TINY.items()]
 
 
 def short_task(name, **settings):
-    """Episodes of 5 steps, so that batches of 4 steps end in mid-episode."""
+    """Episodes of 5 steps, so that batches of 4 steps end in mid-episode. Maps are small."""
     task = task_config_registry[name].get_from_yaml()
-    task.config.update({key: 5 for key in ("max_steps", "max_cycles") if key in task.config})
+    small = {"max_steps": 5, "max_cycles": 5, "map_size": 14}
+    task.config.update({key: value for key, value in small.items() if key in task.config})
+    if task.env_name() == "meltingpot":  # it takes a limit, but has no default for it
+        task.config["max_steps"] = 5
     task.config.update(settings)
     return task
 

@@ -3,6 +3,7 @@
 The cases come from the registries, so a new algorithm, model or task is covered when it registers.
 """
 
+import importlib.util
 import signal
 
 import pytest
@@ -12,7 +13,7 @@ from torchrl.envs import CatFrames
 from benchmarl.algorithms import EnsembleAlgorithmConfig, IsacConfig, MaddpgConfig
 from benchmarl.environments import ToyClass
 from benchmarl.experiment import Experiment
-from benchmarl.models import MlpConfig, SequenceModelConfig, model_config_registry
+from benchmarl.models import CnnConfig, MlpConfig, SequenceModelConfig, model_config_registry
 from examples.custom_algorithm import DdqnConfig
 from examples.custom_task import MineTask
 from tests.cards import CardsTask
@@ -40,10 +41,42 @@ WRAPPING_PRIORITIES = {
 
 CHUNKS = {"rnn_sequence_length": 3, "rnn_burn_in": 2}
 
+# The tasks of these families share all our code, so a few stand for each. Others are covered whole.
+SAMPLES = {
+    "pettingzoo": ["multiwalker", "simple_crypto", "simple_reference", "simple_tag"],
+    "lbf": ["foraging_8x8_2p_2f_coop", "foraging_15x15_4p_5f"],
+    "rware": ["tiny_4ag"],
+    "meltingpot": ["coins"],
+    "smacv2": ["protoss_5_vs_5"],
+}
+UNREPEATABLE = {
+    "meltingpot": "Equal seeds and actions do not always give it equal episodes",
+    "smacv2": "StarCraft II takes a seed only when it is launched",
+}
+SMALL_CNN = CnnConfig(cnn_num_cells=[2], cnn_strides=4, mlp_num_cells=[4])
+
 
 class StackedToy(ToyClass):
     def get_env_transforms(self, env):
         return [CatFrames(3, dim=-1, in_keys=[("agents", "observation")])]
+
+
+def task_cases():
+    for name in BUILT_IN_TASKS:
+        family, _, task = name.partition("/")
+        if task not in SAMPLES.get(family, [task]):
+            continue
+        settings = {"task": name, "evaluation_interval": 48, "evaluation_episodes": 1}
+        if family in ("magent", "meltingpot"):
+            settings["model"] = SMALL_CNN
+        marks = []
+        if family in UNREPEATABLE:
+            missing = importlib.util.find_spec(family) is None
+            marks = [
+                pytest.mark.skipif(missing, reason=f"{family} is not installed"),
+                pytest.mark.xfail(reason=UNREPEATABLE[family]),
+            ]
+        yield pytest.param(settings, id=name, marks=marks)
 
 
 def cases():
@@ -61,8 +94,7 @@ def cases():
             yield case(
                 f"{name}-{algorithm}", algorithm=algorithm, model=model(), task=task, **CHUNKS
             )
-    for name in BUILT_IN_TASKS:
-        yield case(name, task=name, evaluation_interval=48, evaluation_episodes=1)
+    yield from task_cases()
     noisy = MlpConfig([8], activation_class=nn.Dropout, norm_class=nn.BatchNorm1d)
     yield case(
         "dropout", algorithm="masac", model=SequenceModelConfig([noisy, MlpConfig([4])], [4])
