@@ -1,12 +1,14 @@
 """Steps per second with random actions: the batched environment beside a plain loop.
 
-Both sides step the same number of copies with actions that were drawn beforehand, and take turns
-on one core. Run it on an idle machine.
+Both sides step the same number of copies, and take turns on one core. Each draws actions in its
+usual way as it goes, or both get actions that were drawn beforehand, which leaves the plain loop
+nothing but the simulator. Run it on an idle machine.
 """
 
 import argparse
 import functools
 import importlib
+import itertools
 import statistics
 import time
 from collections.abc import Callable
@@ -24,7 +26,9 @@ SIMULATORS = {
 }
 
 
-def plain_loop(make: Callable[[], Any], copies: int, steps: int, state: bool) -> Callable[[], None]:
+def plain_loop(
+    make: Callable[[], Any], copies: int, steps: int, state: bool, draws: bool
+) -> Callable[[], None]:
     simulators, generator = [make() for _ in range(copies)], np.random.default_rng(0)
     for seed, simulator in enumerate(simulators):
         simulator.reset(seed=seed)
@@ -36,6 +40,8 @@ def plain_loop(make: Callable[[], Any], copies: int, steps: int, state: bool) ->
     def run() -> None:
         for step in actions:
             for simulator, chosen in zip(simulators, step, strict=True):
+                if draws:
+                    chosen = {one: simulator.action_space(one).sample() for one in simulator.agents}
                 simulator.step(chosen)
                 if not simulator.agents:
                     simulator.reset()
@@ -45,7 +51,9 @@ def plain_loop(make: Callable[[], Any], copies: int, steps: int, state: bool) ->
     return run
 
 
-def batched(make: Callable[[], Any], copies: int, steps: int, state: bool) -> Callable[[], None]:
+def batched(
+    make: Callable[[], Any], copies: int, steps: int, state: bool, draws: bool
+) -> Callable[[], None]:
     env = task_from_env(make, use_state=state).get_env_fun(copies, False, 0, "cpu")()
     actions = [list(env.full_action_spec.rand().items(True, True)) for _ in range(steps)]
     current = env.reset()
@@ -53,7 +61,7 @@ def batched(make: Callable[[], Any], copies: int, steps: int, state: bool) -> Ca
     def run() -> None:
         nonlocal current
         for step in actions:
-            for key, chosen in step:
+            for key, chosen in env.full_action_spec.rand().items(True, True) if draws else step:
                 current.set(key, chosen)
             _, current = env.step_and_maybe_reset(current)
 
@@ -61,9 +69,10 @@ def batched(make: Callable[[], Any], copies: int, steps: int, state: bool) -> Ca
 
 
 def seconds(run: Callable[[], None]) -> float:
-    started = time.perf_counter()
+    """Processor time, which other programs disturb less than the clock's."""
+    started = time.process_time()
     run()
-    return time.perf_counter() - started
+    return time.process_time() - started
 
 
 def main() -> None:
@@ -72,11 +81,15 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=7)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    print("| Simulator | Global state | Plain loop | Batched | Share |\n|---|---|---|---|---|")
+    print(
+        "| Simulator | Actions | Global state | Plain loop | Batched | Share |\n" + "|---" * 6 + "|"
+    )
     for name, (module, steps) in SIMULATORS.items():
         make = functools.partial(importlib.import_module(module).parallel_env)
-        for state in (False, True):
-            runs = [side(make, arguments.copies, steps, state) for side in (plain_loop, batched)]
+        for draws, state in itertools.product((True, False), (False, True)):
+            runs = [
+                side(make, arguments.copies, steps, state, draws) for side in (plain_loop, batched)
+            ]
             rounds = [[seconds(run) for run in runs] for _ in range(1 + arguments.repeats)][1:]
             theirs, ours = (
                 steps * arguments.copies / statistics.median(times)
@@ -84,7 +97,8 @@ def main() -> None:
             )
             shares = [plain / own for plain, own in rounds]
             print(
-                f"| {name} | {'read' if state else 'not read'} | {theirs:,.0f} | {ours:,.0f} | "
+                f"| {name} | {'drawn as it goes' if draws else 'drawn beforehand'} | "
+                f"{'read' if state else 'not read'} | {theirs:,.0f} | {ours:,.0f} | "
                 f"{statistics.median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%}) |",
                 flush=True,
             )

@@ -19,6 +19,7 @@ from benchmarl.cli.hydra_sources import searching
 from benchmarl.cli.tables import table
 from benchmarl.environments import TaskClass
 from benchmarl.environments.batched.breaches import breaches_in
+from benchmarl.environments.batched.copies import Copies
 from benchmarl.environments.batched.env import BatchedEnv
 from benchmarl.environments.registry import full_name
 from benchmarl.environments.specs import as_key
@@ -111,8 +112,9 @@ def _play(task: TaskClass, env: EnvBase, episodes: int) -> Problems:
             problems.setdefault((str(agent), field), problem)
         checking += time.perf_counter() - started
 
-    if is_batched := isinstance(env, BatchedEnv):  # its arrays no longer show what was wrong
-        env.copies.players[0].watcher = watch
+    copies = env.copies if isinstance(env, BatchedEnv) else None
+    if isinstance(copies, Copies):  # its arrays no longer show what was wrong
+        copies.players[0].watcher = watch
     lengths, unfinished = [0] * episodes, 0
     for episode in range(episodes):
         started = time.perf_counter()
@@ -125,14 +127,14 @@ def _play(task: TaskClass, env: EnvBase, episodes: int) -> Problems:
             current = env.step_mdp(step)
             playing += time.perf_counter() - started
             lengths[episode] += 1
-            if not is_batched:
+            if copies is None:
                 problems = dict(_outside_specs(step["next"], observations, groups)) | problems
         unfinished += not current["done"].any() and limit < task.max_steps(env)
     print(f"Episode lengths: {', '.join(map(str, lengths))}")
     if unfinished:
         print(f"{unfinished} had not ended by then. If they never end, set task.max_steps.")
     print(f"Speed: {sum(lengths) / (playing - checking):,.0f} steps/s in one copy")
-    if is_batched and (means := env.take_final_info_means()):
+    if copies and (means := env.take_final_info_means()):
         print("Final info:", ", ".join(f"{name} {mean:.3g}" for name, mean in means.items()))
     return problems
 

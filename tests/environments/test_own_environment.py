@@ -12,6 +12,7 @@ from tensordict import TensorDict
 from torchrl.envs import ExplorationType, set_exploration_type
 
 from benchmarl._core.yaml_files import read_yaml, to_yaml
+from benchmarl.algorithms import IppoConfig
 from benchmarl.cli import main
 from benchmarl.environments import task_from_env
 from benchmarl.errors import CheckpointError, UsageError
@@ -135,10 +136,12 @@ def test_ppo_solves_a_task_that_needs_every_branch(kind):
 
 
 def test_tic_tac_toe_is_learned_and_the_losers_last_move_receives_the_loss():
-    model = MlpConfig([64, 64], num_feature_dims=3)
-    settings = {**LEARNING, "max_n_frames": 20_480, "evaluation": False}
-    settings |= {"on_policy_n_minibatch_iters": 8, "lr": 0.003}
-    run = make("ippo", task_from_env(tictactoe_v3.env), model=model, **settings)
+    model = MlpConfig([128], activation_class=torch.nn.ReLU, num_feature_dims=3)
+    settings = {**LEARNING, "gamma": 0.9, "max_n_frames": 24_576, "evaluation": False}
+    window = {"screen_height": 8}  # each reset clears one, even if nothing is drawn
+    task = task_from_env(tictactoe_v3.env, kwargs=window)
+    # The entropy keeps self-play varied, so that it meets the positions a random player leads to.
+    run = make(IppoConfig(entropy_coef=0.1), task, model=model, **settings)
     moves = training_batch(run, "player")
     rewards = moves["next", "player", "reward"].squeeze(-1)
     winning = (rewards[1:] == 1).any(-1).nonzero()[:, 0] + 1
@@ -147,7 +150,7 @@ def test_tic_tac_toe_is_learned_and_the_losers_last_move_receives_the_loss():
     assert (rewards[winning - 1][moves["player", "mask"][winning - 1]] == -1).all()
     run.run()
 
-    game, generator, outcomes = tictactoe_v3.env(), np.random.default_rng(0), []
+    game, generator, outcomes = tictactoe_v3.env(**window), np.random.default_rng(0), []
     for number in range(200):
         game.reset()
         ours = game.agents[number % 2]
@@ -162,8 +165,8 @@ def test_tic_tac_toe_is_learned_and_the_losers_last_move_receives_the_loss():
             game.step(move)
         outcomes.append(game.rewards[ours])
     print(outcomes.count(1), outcomes.count(-1))
-    assert outcomes.count(1) > 130  # a random player wins 87 of them, and loses as many
-    assert outcomes.count(-1) < 50
+    assert outcomes.count(1) > 160  # a random player wins 87 of them, and loses as many
+    assert outcomes.count(-1) < 20
 
 
 def scripted(space, value, **options):
@@ -199,6 +202,15 @@ def test_the_command_line_sweeps_resumes_and_evaluates(capsys):
     assert "checkpoint_60.pt" in capsys.readouterr().out
     main(["evaluate", "sweep/1"])
     assert "runner_return   5.667" in capsys.readouterr().out  # (1 + 2 * 2 + 4 * 3) / 3
+
+
+def test_a_task_file_may_extend_custom(capsys):
+    Path("conf/task").mkdir(parents=True)
+    Path("conf/task/mine.yaml").write_text("defaults: [custom, _self_]\nenv: relay_race:make_env")
+    main(["check", "task=mine", "task.name=race", "task.max_steps=4"])
+    shown = capsys.readouterr().out
+    assert shown.startswith("custom/race")
+    assert "Episode lengths: 4, 4, 4" in shown
 
 
 def test_a_stored_run_calls_only_a_factory_that_the_user_vouches_for(monkeypatch):

@@ -20,7 +20,8 @@ class Choice:
 
     def decode(self, arrays: Mapping[str, np.ndarray]) -> list[Any]:
         """Each agent's action, from the ``[agents, ...]`` array of every branch."""
-        return (arrays[self.name] + self.start).tolist()
+        chosen = arrays[self.name]
+        return (chosen + self.start if self.start else chosen).tolist()
 
     def read_masks(self, mask: Any) -> Iterator[tuple[str, np.ndarray]]:
         """The ``[n]`` legal actions of each branch that one agent's mask covers."""

@@ -82,7 +82,9 @@ class _Parallel(_PettingZoo):
         return Outcome(set(self.simulator.agents), observations, infos or {})
 
     def step(self, actions: Mapping[Agent, Any]) -> Outcome:
-        result = self.simulator.step({agent: actions[agent] for agent in self.simulator.agents})
+        if list(actions) != (agents := self.simulator.agents):
+            actions = {agent: actions[agent] for agent in agents}
+        result = self.simulator.step(actions)
         observations, rewards, terminated, truncated, infos = _unpacked(result, "step")
         living = self._living(terminated, truncated)
         return Outcome(living, observations, infos or {}, rewards, terminated, truncated)

@@ -143,6 +143,10 @@ class BatchedEnv(EnvBase):
                     self._info_totals[name] += value
         return self._as_tensordict(self._latest)
 
+    def _step_proc_data(self, after: TensorDictBase) -> TensorDictBase:
+        """TorchRL would reshape rewards and fill in flags, which the layout has settled."""
+        return after
+
     def _post_step_mdp_hooks(
         self, step: TensorDictBase, following: TensorDictBase
     ) -> tuple[TensorDictBase, TensorDictBase]:

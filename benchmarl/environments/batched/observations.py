@@ -36,6 +36,15 @@ class Leaf:
             observations = [follow(one, self.path) for one in observations]
         return self._encode(observations)
 
+    def write(self, observations: Sequence[Any], out: np.ndarray, slots: Any) -> None:
+        """Encode into these slots of the ``[agents, *shape]`` array."""
+        if type(self) is Leaf and isinstance(slots, slice):
+            values = [follow(one, self.path) for one in observations] if self.path else observations
+            if getattr(values[0], "shape", None) == self.shape:  # a whole group, with one copy
+                np.concatenate(values, out=out.reshape(-1, *self.shape[1:]), casting="unsafe")
+                return
+        out[slots] = self.encode(observations)
+
     def _encode(self, values: Sequence[Any]) -> np.ndarray:
         array = np.asarray(values, self.dtype)
         if array.shape[1:] != self.shape and (array.ndim, self.shape) != (1, (1,)):

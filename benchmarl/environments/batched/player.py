@@ -1,5 +1,6 @@
 """One copy of a simulator, which writes each step into its row of the batch's arrays."""
 
+import itertools
 import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -118,9 +119,9 @@ class Player:
             return
         outcome = self.outcome
         try:
-            observations = [outcome.observations[agent] for agent in agents]
+            observations = list(map(outcome.observations.__getitem__, agents))
             for leaf in group.leaves:
-                arrays[group.name, *leaf.key][row, slots] = leaf.encode(observations)
+                leaf.write(observations, arrays[group.name, *leaf.key][row], slots)
         except _MISFITS:
             _blame_observation(group, agents, outcome)
             raise
@@ -163,7 +164,7 @@ def read_masks(group: Group, agent: Agent, outcome: Outcome) -> dict[str, np.nda
 
 
 def _rewards(outcome: Outcome, agents: Sequence[Agent]) -> Any:
-    rewards = [outcome.rewards.get(agent, 0.0) for agent in agents]
+    rewards = list(map(outcome.rewards.get, agents, itertools.repeat(0.0)))
     try:
         return np.asarray(rewards, np.float32).reshape(len(agents))
     except _MISFITS:

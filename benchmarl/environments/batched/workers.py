@@ -127,6 +127,7 @@ def _serve(pipe: Connection) -> None:
     threading.Thread(target=_follow_parent, daemon=True).start()
     torch.set_num_threads(1)
     copies = None
+    reply: tuple[Any, str | None]  # a result, or a pickled exception with its traceback
     with contextlib.suppress(EOFError, OSError):  # the parent has closed its end, or died
         while True:
             method, arguments = pipe.recv()
