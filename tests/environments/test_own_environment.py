@@ -164,7 +164,6 @@ def test_tic_tac_toe_is_learned_and_the_losers_last_move_receives_the_loss():
                     move = run.policy(step)["player", "action"][0].item()
             game.step(move)
         outcomes.append(game.rewards[ours])
-    print(outcomes.count(1), outcomes.count(-1))
     assert outcomes.count(1) > 160  # a random player wins 87 of them, and loses as many
     assert outcomes.count(-1) < 20
 
