@@ -527,7 +527,8 @@ def test_the_real_melting_pot_trains_draws_and_resumes(name, algorithm):
     """Not exactly: equal seeds and actions do not always give it equal episodes."""
     stopped = train(algorithm, f"meltingpot/{name}", model=SMALL_CNN, max_n_frames=24, render=True)
     assert list(stopped.folder_name.rglob("*.mp4"))
-    assert stopped.replay_buffers["agents"].sample()["RGB"].dtype == torch.uint8
+    stored = stopped.replay_buffers["agents"].sample()
+    assert stored["agents", "observation", "RGB"].dtype == torch.uint8
     resumed = Experiment.reload_from_file(stopped.folder_name, {"max_n_frames": 48})
     assert_identical(weights(resumed), weights(stopped))
     resumed.run()

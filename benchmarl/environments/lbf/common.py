@@ -14,6 +14,8 @@ from benchmarl.errors import UsageError
 
 __all__ = ["LbfClass", "LbfTask"]
 
+_LEVELS = {"min_player_level": 1, "min_food_level": 1, "max_food_level": None}
+
 
 class _Foraging(GridGame):
     def __init__(self, task: str, settings: dict[str, Any]) -> None:
@@ -21,8 +23,8 @@ class _Foraging(GridGame):
 
         with refusing(task, settings):
             side = settings["field_size"]
-            arguments = {"min_player_level": 1, "min_food_level": 1, "max_food_level": None}
-            arguments |= settings | {"field_size": (side, side), "sight": settings["sight"] or side}
+            field = {"field_size": (side, side), "sight": settings["sight"] or side}
+            arguments: dict[str, Any] = {**_LEVELS, **settings, **field}
             team_reward = bool(arguments.pop("team_reward"))
             game = ForagingEnv(max_episode_steps=math.inf, **arguments)
         super().__init__(game, team_reward=team_reward)
