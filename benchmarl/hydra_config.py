@@ -39,6 +39,9 @@ def load_experiment_from_hydra(
     for group in ("algorithm", "task", "experiment", "model", "critic_model"):
         if group not in cfg:
             raise UsageError(f"The config has no '{group}'. List it under 'defaults'.")
+        if not isinstance(cfg[group], DictConfig):
+            form = "model@critic_model" if group == "critic_model" else group
+            raise UsageError(f"{group} is {cfg[group]!r}. Choose it with {form}=NAME.")
     choices = HydraConfig.get().runtime.choices if HydraConfig.initialized() else {}
     if choices.get("preset") and "preset_details" not in choices:
         raise UsageError(

@@ -1,6 +1,7 @@
 """Hydra's composition errors, as one line that names the nearest real thing."""
 
 import re
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,6 +17,7 @@ from benchmarl.models import model_config_registry
 from benchmarl.presets import preset_names
 
 _GROUPS = ("algorithm", "task", "model", "preset", "experiment", "seed", "critic_model")
+_INSIDE_A_RUN = ("benchmarl.hydra_config", "benchmarl.experiment.experiment")
 
 
 @contextmanager
@@ -24,6 +26,14 @@ def explained() -> Iterator[None]:
         yield
     except HydraException as error:
         raise _explain(error) from error
+    except (ValueError, OSError) as error:
+        # Hydra raises these for malformed defaults and unusable folders. A run's own are bugs.
+        modules = {
+            frame.f_globals["__name__"] for frame, _ in traceback.walk_tb(error.__traceback__)
+        }
+        if isinstance(error, BenchmarlError) or not modules.isdisjoint(_INSIDE_A_RUN):
+            raise
+        raise UsageError(" ".join(str(error).split())) from error
 
 
 def _explain(error: HydraException) -> BenchmarlError:
@@ -84,6 +94,7 @@ def _missing_config(error: MissingConfigException) -> UsageError:
         "task": list(task_config_registry),
         "model": ["sequence", *(f"layers/{model}" for model in model_config_registry)],
         "preset": preset_names(),
+        "experiment": ["base_experiment"],
     }
     own = [one for one in error.options or () if group != "task" and not one.endswith("_config")]
     choices = list(dict.fromkeys([*known.get(group, ()), *own]))

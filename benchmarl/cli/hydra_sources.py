@@ -38,8 +38,11 @@ class FileConfigSource(file_config_source.FileConfigSource):
         path = Path(self.path) / self._normalize_file_name(config_path)
         if not path.exists():
             return super().load_config(config_path)
-        config = OmegaConf.create(_with_presets(read_yaml(path)))
+        document = _with_presets(read_yaml(path))
         header = path.read_bytes()[:_HEADER_BYTES].decode("utf-8-sig", errors="ignore")
+        if config_path.startswith("experiment/") and "@package" not in header:
+            document.setdefault("defaults", ["/experiment/experiment_config@_here_", "_self_"])
+        config = OmegaConf.create(document)
         where = f"{self.scheme()}://{self.path}"
         return ConfigResult(self.provider, where, config, self._get_header_dict(header))
 

@@ -26,6 +26,11 @@ _STATELESS = (
     *(torch.device, torch.dtype, torch.nn.Parameter, np.dtype),
 )
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+_DISTRIBUTIONS = {
+    name: cls
+    for name, cls in vars(torch.distributions).items()
+    if isinstance(cls, type) and issubclass(cls, torch.distributions.Distribution)
+}
 _MODULE_MACHINERY = (vars(torch.nn.Module()).keys() - {"_buffers", "_modules"}) | {"_cache"}
 
 
@@ -38,7 +43,7 @@ class Snapshots:
 
     Build it right after the simulator. Each object is known by the path that reached it then, which
     is the same in every simulator built from the same settings. A snapshot holds only data and such
-    paths, so restoring it creates no object and calls no code of the simulator's.
+    paths, so restoring it calls no code of the simulator's.
     """
 
     def __init__(self, simulator: object) -> None:
@@ -107,6 +112,8 @@ class Snapshots:
             return type(value).__name__, [self._encode(item) for item in value]
         if type(value) is collections.deque:
             return "deque", (self._encode(list(value)), value.maxlen)
+        if _DISTRIBUTIONS.get(type(value).__name__) is type(value):
+            return "distribution", (type(value).__name__, self._encode(dict(vars(value))))
         raise _Unreachable
 
     def _decode(self, code: tuple[str, Any]) -> Any:
@@ -115,6 +122,10 @@ class Snapshots:
             return from_plain(content)
         if kind == "object":
             return self._objects[content]
+        if kind == "distribution":  # some scenarios make new ones at each reset
+            distribution = object.__new__(_DISTRIBUTIONS[content[0]])
+            vars(distribution).update(self._decode(content[1]))
+            return distribution
         if kind == "deque":
             return collections.deque(self._decode(content[0]), content[1])
         return {"dict": dict, **_SEQUENCES}[kind](self._decode(item) for item in content)

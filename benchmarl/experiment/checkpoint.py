@@ -30,9 +30,13 @@ def checkpoints_in(run_folder: Path) -> dict[int, Path]:
 
 
 def save_checkpoint(
-    state: Mapping[str, Any], run_folder: Path, frames: int, keep: int | None
+    state: Mapping[str, Any],
+    run_folder: Path,
+    frames: int,
+    keep: int | None,
+    spared_until: int = -1,
 ) -> Path:
-    """Write, sync, rename, and only then remove the oldest."""
+    """Write, sync, rename, and only then remove the oldest that are past `spared_until`."""
     path = run_folder / CHECKPOINTS / f"checkpoint_{frames}.pt"
     try:
         path.parent.mkdir(exist_ok=True)
@@ -47,8 +51,9 @@ def save_checkpoint(
             "Earlier checkpoints are unharmed."
         ) from error
     if keep is not None:
-        for old in list(checkpoints_in(run_folder).values())[:-keep]:
-            old.unlink()
+        for saved_at, old in list(checkpoints_in(run_folder).items())[:-keep]:
+            if saved_at > spared_until:
+                old.unlink()
     return path
 
 

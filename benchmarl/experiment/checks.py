@@ -47,7 +47,7 @@ def check_settings(
     critic_model._check("critic_model")
     check_task_settings(defaults_of(task), task.config, type(task))
     for key in DEVICE_KEYS:
-        _check_device(key, getattr(config, key))
+        check_device(key, getattr(config, key))
     _check_adam_arguments(config.adam_extra_kwargs)
 
 
@@ -109,7 +109,7 @@ def _modes_in_common(task: TaskClass, algorithm: Any) -> tuple[bool, bool]:
     )
 
 
-def _check_device(key: str, name: str) -> None:
+def check_device(key: str, name: str) -> None:
     if key == "buffer_device" and name == "disk":
         return
     try:

@@ -82,7 +82,7 @@ class ExperimentConfig(Settings):
     off_policy_use_prioritized_replay_buffer: bool = setting(
         False, "Replay transitions with large errors more often.", fixed=True
     )
-    off_policy_prb_alpha: float = setting(0.6, "The priority exponent.", at_least=0)
+    off_policy_prb_alpha: float = setting(0.6, "The priority exponent.", at_least=0, fixed=True)
     off_policy_prb_beta: float = _share(0.4, "The importance-weight exponent.")
 
     evaluation: bool = setting(True, "Evaluate while training, and the best policy at the end.")

@@ -108,8 +108,6 @@ class Experiment(CallbackNotifier):
                 raise self._cannot_write
             self.config.validate(self.on_policy)
             self._claim_folder()
-            self._persistence.prepare_to_train()
-            self.collector.memory.keep_workers_through_signals()
             TrainingLoop(self).run()
         finally:
             self.close()
@@ -245,7 +243,7 @@ class Experiment(CallbackNotifier):
             config = copy.copy(config)
             config.loggers, config.create_json = [], False
         is_new = self._cannot_write is None and not (self.folder_name / CONFIG_FILE).exists()
-        if is_new:
+        if is_new and self.config.restore_file is None:  # a restored run is one once it has saved
             self._persistence.write_config()
         self.logger = Logger(
             self.name,

@@ -11,6 +11,9 @@ from benchmarl.errors import CheckpointError
 from benchmarl.experiment.run_config import RunSettings
 
 _MODEL_SECTIONS = ("model", "critic_model")
+_WHERE_IT_LIES = [
+    f"experiment.{key}" for key in ("save_folder", "restore_file", "restore_map_location")
+]
 
 
 def check_settings_fit(saved: Mapping[str, Any], settings: RunSettings) -> None:
@@ -25,6 +28,10 @@ def check_settings_fit(saved: Mapping[str, Any], settings: RunSettings) -> None:
                 raise _misfit(key, then, now)
         elif is_identity or key in fixed:
             raise _misfit(key, then, now)
+        elif (
+            key == "experiment.adam_extra_kwargs" and now.get("amsgrad") and not then.get("amsgrad")
+        ):
+            raise _misfit(f"{key}.amsgrad", False, True)  # Adam kept no running maximum
 
 
 def check_weights_fit(
@@ -57,6 +64,14 @@ def changes(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[tuple[s
     for key, value in after.items():
         if key in before and before[key] != value:
             yield key, before[key], value
+
+
+def describe_changes(saved: Mapping[str, Any], settings: RunSettings) -> str:
+    return "; ".join(
+        f"{_shown(key)} was {then!r} and is now {now!r}"
+        for key, then, now in changes(saved, settings.describe())
+        if key not in _WHERE_IT_LIES
+    )
 
 
 def _refuse_naming_the_cause(saved: Mapping[str, Any], settings: RunSettings, what: str) -> None:

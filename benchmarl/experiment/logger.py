@@ -5,7 +5,8 @@ import json
 import math
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ from benchmarl.experiment.video import write_video
 from benchmarl.results.result_file import JsonWriter
 
 __all__ = ["JsonWriter", "Logger"]
+
+_NOTHING_LOGGED: dict[str, Any] = {"results": {}, "csv_lengths": {}}
 
 
 class Logger:
@@ -64,7 +67,8 @@ class Logger:
     def log(self, dict_to_log: Mapping[str, Any], step: int | None = None) -> None:
         """Log scalars by name."""
         for sink in self._listening():
-            sink.write(dict_to_log, step)
+            with _surviving_a_full_disk():
+                sink.write(dict_to_log, step)
 
     def log_hparams(self, **kwargs: Any) -> None:
         names = ("algorithm_name", "model_name", "task_name", "environment_name", "seed")
@@ -106,8 +110,9 @@ class Logger:
         self.log(metrics.evaluation_metrics(rollouts, returns, self.group_map), step)
         if self.json_writer is not None:
             due = total_frames // self.experiment_config.evaluation_interval
-            self.json_writer.append(total_frames, returns, due)
-            self._share_results()
+            with _surviving_a_full_disk():
+                self.json_writer.append(total_frames, returns, due)
+                self._share_results()
         path = self._own_folder / "videos" / f"eval_video_{step}.mp4"
         if video_frames and self.loggers and write_video(path, video_frames):
             for sink in self._listening():
@@ -116,7 +121,8 @@ class Logger:
     def commit(self) -> None:
         """End the current step."""
         for sink in self._listening():
-            sink.commit()
+            with _surviving_a_full_disk():
+                sink.commit()
 
     def finish(self) -> None:
         self._repeats_left = 0
@@ -134,16 +140,25 @@ class Logger:
         if self._repeats_left:
             self._repeats_left -= 1
         elif not all(sink.can_rewind for sink in self._listening()):
-            self._own_folder.mkdir(exist_ok=True)
-            replace_text(self._sent_marker, str(iterations_done))
+            with _surviving_a_full_disk():
+                self._own_folder.mkdir(exist_ok=True)
+                replace_text(self._sent_marker, str(iterations_done))
 
     def _state_dict(self) -> dict[str, Any]:
         results = copy.deepcopy(self.json_writer.evaluations()) if self.json_writer else None
         return {"results": results, "csv_lengths": synced_lengths(self._own_folder / "scalars")}
 
+    def _is_ahead_of(self, state: Mapping[str, Any] | None) -> bool:
+        """Whether going back to a checkpoint's logs would drop anything."""
+        state, results = state or _NOTHING_LOGGED, self.json_writer
+        lengths = synced_lengths(self._own_folder / "scalars")
+        if any(length > state["csv_lengths"].get(name, 0) for name, length in lengths.items()):
+            return True
+        return bool(results and results.evaluations().keys() - (state["results"] or {}).keys())
+
     def _rewind(self, state: Mapping[str, Any] | None, iterations_done: int) -> None:
         """Go back to a checkpoint's logs, or without one to the start."""
-        state = state or {"results": {}, "csv_lengths": {}}
+        state = state or _NOTHING_LOGGED
         if self.json_writer is not None and state["results"] is not None:
             self.json_writer.replace(state["results"])
         rewind_files(self._own_folder / "scalars", state["csv_lengths"])
@@ -166,6 +181,15 @@ class Logger:
         if self._finished:  # a script may still evaluate after its run
             return [sink for sink in sinks if isinstance(sink, CsvSink)]
         return [sink for sink in sinks if sink.can_rewind or not self._repeats_left]
+
+
+@contextmanager
+def _surviving_a_full_disk() -> Iterator[None]:
+    """Stopping would lose the frames since the last checkpoint, which is worse than a gap."""
+    try:
+        yield
+    except OSError as error:
+        warnings.warn(f"Could not write a log: {error.strerror}. Training goes on.", stacklevel=1)
 
 
 def _open_sink(kind: str, name: str, folder: Path, wandb_arguments: Mapping[str, Any]) -> Sink:

@@ -3,6 +3,7 @@
 import math
 import sys
 import time
+from contextlib import suppress
 from typing import Any
 
 from torch import Tensor
@@ -12,6 +13,7 @@ from benchmarl._core.signals import StopRequest
 from benchmarl.experiment.finite import check_steps
 from benchmarl.experiment.persistence import crossed
 from benchmarl.results.intervals import estimate_mean
+from benchmarl.results.result_file import ABSOLUTE_METRICS
 
 
 class TrainingLoop:
@@ -21,26 +23,41 @@ class TrainingLoop:
 
     def run(self) -> None:
         experiment, persistence = self._experiment, self._experiment._persistence
-        done = experiment.n_iters_performed
+        persistence.check_seed()
         if not self._iterations_left():
             print("The budget is already used. Raise experiment.max_n_frames to train further.")
+            results = experiment.logger.json_writer
+            if results is not None and ABSOLUTE_METRICS in results.run_data:
+                return
+        with StopRequest() as stop:
+            persistence.prepare_to_train()
+            experiment.collector.memory.keep_workers_through_signals()
+            self._train(stop)
+            if stop.received or experiment.config.checkpoint_at_end:
+                persistence.save()
+        if stop.received:
+            with suppress(OSError):
+                print(f"Saved {persistence.last_checkpoint}", file=sys.stderr)
+                print(f"Resume with: {persistence.resume_command()}", file=sys.stderr)
+            raise stop.exception()
+        self._conclude()
+
+    def _train(self, stop: StopRequest) -> None:
+        experiment, done = self._experiment, self._experiment.n_iters_performed
         progress = tqdm(initial=done, total=done + self._iterations_left(), unit="iteration")
-        with StopRequest() as stop, progress:
+        try:
             while self._iterations_left() and not stop.received:
                 frames_before = experiment.total_frames
                 with experiment._stream:
                     self.iterate()
-                persistence.save_if_due(frames_before)
+                experiment._persistence.save_if_due(frames_before)
                 if not math.isnan(experiment.mean_return):
                     progress.set_description(f"mean return = {experiment.mean_return:.4g}", False)
-                progress.update()
-            if stop.received or experiment.config.checkpoint_at_end:
-                persistence.save()
-        if stop.received:
-            print(f"Saved {persistence.last_checkpoint}", file=sys.stderr)
-            print(f"Resume with: {persistence.resume_command()}", file=sys.stderr)
-            raise stop.exception()
-        self._conclude()
+                with suppress(OSError):  # the signal that stops us may also have ended a `tee`
+                    progress.update()
+        finally:
+            with suppress(OSError):
+                progress.close()
 
     def iterate(self) -> None:
         experiment, logger = self._experiment, self._experiment.logger

@@ -5,16 +5,22 @@ import shlex
 import time
 import warnings
 from collections import OrderedDict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from benchmarl.errors import CheckpointError
 from benchmarl.experiment import fit
-from benchmarl.experiment.checkpoint import load_checkpoint, load_newest, save_checkpoint
+from benchmarl.experiment.checkpoint import (
+    CHECKPOINTS,
+    load_checkpoint,
+    load_newest,
+    save_checkpoint,
+)
+from benchmarl.experiment.checks import check_device
 from benchmarl.experiment.finite import check_weights
 from benchmarl.experiment.run_config import FORMAT_VERSION, foreign_run, run_document
 from benchmarl.experiment.run_folder import folder_of
-from benchmarl.results.result_file import ABSOLUTE_METRICS
 
 _COUNTERS = ("total_time", "total_frames", "n_iters_performed")
 
@@ -22,6 +28,13 @@ _COUNTERS = ("total_time", "total_frames", "n_iters_performed")
 def crossed(before: int, after: int, interval: int) -> bool:
     """Whether a multiple of `interval` lies in ``(before, after]``. 0 means never."""
     return interval > 0 and before // interval < after // interval
+
+
+def _check_map_location(location: Any) -> None:
+    """Or a failure to load would pass for a damaged file."""
+    if not callable(location) and location is not None:
+        for device in location.values() if isinstance(location, Mapping) else [location]:
+            check_device("restore_map_location", str(device))
 
 
 class Persistence:
@@ -36,7 +49,8 @@ class Persistence:
         self._must_rewind = False
         self._saved_frames: int | None = None
         self._saved_at = time.monotonic()
-        self._saved_seed = experiment.seed
+        self._saved_settings: dict[str, Any] | None = None
+        self._spared_until = -1
         self._caveats: list[str] = []
 
     def read_checkpoint(self) -> None:
@@ -46,6 +60,7 @@ class Persistence:
             return
         self.restored_from, self._must_rewind = folder_of(config.restore_file), True
         path, location = Path(config.restore_file).expanduser(), config.restore_map_location
+        _check_map_location(location)
         if self.restored_from is None or path.is_file():
             self.last_checkpoint, self._pending = path, load_checkpoint(path, location)
         elif newest := load_newest(self.restored_from, location):
@@ -59,8 +74,9 @@ class Persistence:
         state, self._pending = self._pending, None
         if state is not None:
             self._experiment.load_state_dict(state)
-            is_here = self.restored_from == self._experiment.folder_name.resolve()
-            self._saved_frames = self._experiment.total_frames if is_here else None
+            own = (self._experiment.folder_name / CHECKPOINTS).resolve()
+            if self.last_checkpoint and self.last_checkpoint.resolve().parent == own:
+                self._saved_frames = self._experiment.total_frames
 
     def state_dict(self) -> OrderedDict[str, Any]:
         experiment = self._experiment
@@ -103,7 +119,7 @@ class Persistence:
         experiment._evaluator.load_state_dict(run["evaluator"])
         experiment._stream.load_state_dict(run["random"])
         self._logs, self._must_rewind = run["logs"], True
-        self._saved_seed = run["settings"]["seed"]
+        self._saved_settings = run["settings"]
         if reason := experiment.collector.inexact_because:
             self._caveats.append(f"Starting fresh episodes in place of the open ones: {reason}.")
         if (
@@ -113,30 +129,47 @@ class Persistence:
         ):
             self._caveats.append("The checkpoint holds no replay buffer, so it starts empty.")
 
+    def check_seed(self) -> None:
+        seed = self._experiment.seed
+        if self._saved_settings is not None and self._saved_settings["seed"] != seed:
+            raise CheckpointError(
+                f"seed is {seed}, but the checkpoint was trained with "
+                f"{self._saved_settings['seed']}. Another seed can evaluate it, but not continue it."
+            )
+
     def prepare_to_train(self) -> None:
         """Make the folder match the loaded state. Until now, its history was only read."""
-        experiment = self._experiment
-        if self._saved_seed != experiment.seed:
-            raise CheckpointError(
-                f"seed is {experiment.seed}, but the checkpoint was trained with "
-                f"{self._saved_seed}. Another seed can evaluate it, but not continue it."
-            )
         if self._must_rewind:
-            results, kept = experiment.logger.json_writer, (self._logs or {}).get("results") or {}
-            finished_later = bool(
-                results and ABSOLUTE_METRICS in results.run_data and results.evaluations() != kept
-            )
-            aside = experiment._folder.set_aside_future(
-                experiment.total_frames, logs_are_ahead=finished_later
-            )
-            if aside:
-                self._caveats.append(f"What the run saved after this point is now in {aside}.")
-            experiment.logger._rewind(self._logs, experiment.n_iters_performed)
+            self._rewind()
             self._must_rewind = False
         self.write_config()
         while self._caveats:
             warnings.warn(self._caveats.pop(0), stacklevel=1)
         self._saved_at = time.monotonic()
+
+    def _rewind(self) -> None:
+        experiment, folder, logger = (
+            self._experiment,
+            self._experiment._folder,
+            self._experiment.logger,
+        )
+        frames = experiment.total_frames
+        is_saved_here = self._saved_frames == frames
+        last_kept = frames if is_saved_here else frames - 1
+        if aside := folder.set_aside_future(
+            last_kept, logs_are_ahead=logger._is_ahead_of(self._logs)
+        ):
+            self._caveats.append(f"What the run wrote after this point is now in {aside}.")
+        folder.fetch_logs()
+        logger._rewind(self._logs, experiment.n_iters_performed)
+        if self._saved_settings is not None:
+            if changed := fit.describe_changes(self._saved_settings, experiment._settings()):
+                self._caveats.append(f"Settings differ from the checkpoint's: {changed}.")
+            kept = self._saved_settings["experiment"]["keep_checkpoints_num"] or math.inf
+            if kept > (experiment.config.keep_checkpoints_num or math.inf):
+                self._spared_until = frames  # they were saved under a promise to keep them
+        if frames and not is_saved_here:
+            self.save()
 
     def write_config(self) -> None:
         experiment = self._experiment
@@ -159,7 +192,7 @@ class Persistence:
             check_weights(group, loss, frames)
         keep = experiment.config.keep_checkpoints_num
         self.last_checkpoint = save_checkpoint(
-            experiment.state_dict(), experiment.folder_name, frames, keep
+            experiment.state_dict(), experiment.folder_name, frames, keep, self._spared_until
         )
         self._saved_frames, self._saved_at = frames, time.monotonic()
 

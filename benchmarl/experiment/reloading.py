@@ -66,6 +66,10 @@ def _apply(settings: RunSettings, key: str, value: Any) -> None:
         config, (name, _, inner) = configs[section], name.partition(".")
         check_names(section, [name], field_names(type(config)))
         current = getattr(config, name)
+        if name == "restore_file":
+            raise SettingNameError(f"{key} cannot be set here. Name the checkpoint as the run.")
+        if inner and not isinstance(current, dict | None):
+            raise SettingNameError(f"{section}.{name} has no part '{inner}'. Set it whole.")
         setattr(config, name, {**(current or {}), inner: value} if inner else value)
     else:
         hint = suggestion(section, [*configs, "task"])

@@ -17,6 +17,7 @@ from benchmarl.errors import CheckpointError, UsageError
 from benchmarl.experiment.checkpoint import CHECKPOINTS, checkpoints_in
 from benchmarl.experiment.run_config import CONFIG_FILE, read_run_document
 
+_SUPERSEDED = "superseded"
 _NOT_IN_A_FILE_NAME = re.compile(r"[^\w.+-]")
 _default_parents: list[Callable[[], Path | None]] = []
 
@@ -32,9 +33,10 @@ def folder_of(restore_path: str | Path) -> Path | None:
     if not path.exists():
         raise CheckpointError(f"{restore_path} does not exist.")
     if path.is_file():
-        folder = path.parent.parent
+        is_aside = path.parent.parent.name == _SUPERSEDED
+        folder = path.parents[2] if is_aside else path.parent.parent
         in_a_run = (folder / CONFIG_FILE).exists() or (folder / "config.pkl").exists()
-        return folder if path.parent.name == CHECKPOINTS and in_a_run else None
+        return folder if (is_aside or path.parent.name == CHECKPOINTS) and in_a_run else None
     if path.name == CHECKPOINTS:
         return path.parent
     inside = [one.parent for one in path.glob(f"*/{CONFIG_FILE}") if one.parent.name != ".hydra"]
@@ -74,9 +76,11 @@ class RunFolder:
                 f"Cannot write to {self.path}: {error.strerror}. Set experiment.save_folder."
             ) from None
         self.is_claimed = True
+
+    def fetch_logs(self) -> None:
+        """Copy the logs of a run that continues away from the folder it was restored from."""
         source = self._restored_from
-        is_a_move = source is not None and not (self.path / CONFIG_FILE).exists()
-        if source is not None and is_a_move and (source / self.name).is_dir():
+        if source is not None and source != self.path.resolve() and (source / self.name).is_dir():
             shutil.copytree(source / self.name, self.path / self.name, dirs_exist_ok=True)
 
     def release(self) -> None:
@@ -95,9 +99,9 @@ class RunFolder:
         later = [path for saved_at, path in checkpoints_in(self.path).items() if saved_at > frames]
         if not later and not logs_are_ahead:
             return None
-        aside = self.path / "superseded" / f"{datetime.now():%y_%m_%d-%H_%M_%S_%f}"
+        aside = self.path / _SUPERSEDED / f"{datetime.now():%y_%m_%d-%H_%M_%S_%f}"
         aside.mkdir(parents=True)
-        logs = [*self.path.glob("*.json"), self.path / CONFIG_FILE]
+        logs = [*self.path.glob("*.json"), *self.path.glob(CONFIG_FILE)]
         # Zipped, so that a search for result files finds each run once.
         with zipfile.ZipFile(aside / "logs.zip", "w", zipfile.ZIP_DEFLATED) as archive:
             for path in (*logs, *(self.path / self.name / "scalars").glob("*.csv")):

@@ -33,13 +33,13 @@ def perceptron(
     layers = []
     activation_class = QuickTanh if activation_class is nn.Tanh else activation_class
     for width in [num_cells] if isinstance(num_cells, int) else num_cells:
-        layers.append(layer_class(in_features, width))
+        layers.append(_construct("layer", layer_class, in_features, width))
         if norm_class is not None:
             sized = (width,) if not norm_kwargs and _needs_width(norm_class) else ()
             layers.append(_construct("norm", norm_class, *sized, **(norm_kwargs or {})))
         layers.append(_construct("activation", activation_class, **(activation_kwargs or {})))
         in_features = width
-    return nn.Sequential(*layers, layer_class(in_features, out_features))
+    return nn.Sequential(*layers, _construct("layer", layer_class, in_features, out_features))
 
 
 def _needs_width(norm_class: type[nn.Module]) -> bool:
@@ -50,7 +50,8 @@ def _construct(role: str, cls: type[nn.Module], /, *args: Any, **kwargs: Any) ->
     try:
         return cls(*args, **kwargs)
     except TypeError as error:
-        raise UsageError(f"The model's {role}_kwargs {kwargs} do not fit: {error}.") from error
+        given = f" with {role}_kwargs {kwargs}" if kwargs else ""
+        raise UsageError(f"The model's {role}_class cannot be built{given}: {error}.") from error
 
 
 class Mlp(Model):

@@ -30,8 +30,9 @@ class JsonWriter:
     ) -> None:
         self.path = Path(folder) / name
         self.run_data: dict[str, Any] = {}
+        self._seed_key, self._is_of_another_seed = f"seed_{seed}", False
         self.data = {
-            environment_name: {task_name: {algorithm_name: {f"seed_{seed}": self.run_data}}}
+            environment_name: {task_name: {algorithm_name: {self._seed_key: self.run_data}}}
         }
 
     def write(
@@ -44,6 +45,9 @@ class JsonWriter:
 
     def append(self, total_frames: int, metrics: Mapping[str, Iterable[Any]], due: int) -> None:
         """Add an evaluation as step `due` or the next free one, unless the history is past it."""
+        self.read_back()  # another experiment of this process may have trained on
+        if self._is_of_another_seed:
+            return
         trained = {key: one for key, one in self.evaluations().items() if one["step_count"] > 0}
         if all(one["step_count"] < total_frames for one in trained.values()):
             free = [int(key.removeprefix("step_")) + 1 for key in trained]
@@ -61,9 +65,12 @@ class JsonWriter:
         """Take over the file's history, if there is one. A checkpoint can mend a damaged file."""
         try:
             stored = json.loads(self.path.read_bytes())
-            for _ in ("environment", "task", "algorithm", "seed"):
+            for _ in ("environment", "task", "algorithm"):
                 (stored,) = stored.values()
-            self.run_data.update(stored)
+            ((seed, run),) = stored.items()
+            self._is_of_another_seed = seed != self._seed_key
+            for key, entry in run.items():
+                self.run_data.setdefault(key, entry)
         except FileNotFoundError:
             return
         except (ValueError, AttributeError, TypeError):

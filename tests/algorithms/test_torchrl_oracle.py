@@ -1,6 +1,7 @@
 """With equal weights and batch, each loss and its gradients equal TorchRL's own."""
 
 import copy
+import itertools
 
 import pytest
 import torch
@@ -87,6 +88,14 @@ def paired(ours, theirs, network):
         for loss in (ours, theirs)
     )
     other = [(name, weight) for name, weight in other if name.endswith(("weight", "bias"))]
+    if network.endswith("mixer_network"):  # our one layer holds TorchRL's four, row by row
+        own, other = dict(own), dict(other)
+        first_rows = {"hyper_w_1": 0, "hyper_b_1": 128, "hyper_w_final": 160, "V.0": 192, "V.2": 0}
+        for (layer, row), kind in itertools.product(first_rows.items(), ("weight", "bias")):
+            weight = other[f"module.{layer}.{kind}"]
+            mine = own[f"module.{'state_value' if layer == 'V.2' else 'hyper'}.{kind}"]
+            yield mine, weight, lambda t, rows=slice(row, row + len(weight)): t[rows]
+        return
     for (name, mine), (_, weight) in zip(own, other, strict=True):
         # Stacked twins hold [copies, in, out]; TorchRL stacks nn.Linear's [out, in].
         flip = name.endswith("weight") and network.endswith("qvalue_network") and weight.ndim == 3

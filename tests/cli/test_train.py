@@ -157,13 +157,17 @@ def test_group_files_of_ones_own(benchmarl, refusal):
         "preset/mine": "# @package _global_\nexperiment:\n  gamma: 0.25",
         "algorithm/tuned": "defaults: [iql, _self_]\nloss_function: l1",
         "experiment/typo": "defaults: [base_experiment, _self_]\nmax_n_frame: 10",
+        "experiment/short": "polyak_tau: 0.5",
         "experiment/deep": "lr: " + "[" * 5000,
     }
     for name, text in files.items():
         Path("conf", name).parent.mkdir(parents=True, exist_ok=True)
         Path("conf", f"{name}.yaml").write_text(text, "utf-8-sig")
-    benchmarl("algorithm=tuned", "task=toy/identity", "preset=mine", *TINY_ARGUMENTS)
+    benchmarl(
+        "algorithm=tuned", "task=toy/identity", "preset=mine", "experiment=short", *TINY_ARGUMENTS
+    )
     (stored,) = stored_configs()
+    assert stored["experiment"]["polyak_tau"] == 0.5
     assert (stored["experiment"]["gamma"], stored["algorithm"]["loss_function"]) == (0.25, "l1")
     assert "Did you mean 'max_n_frames'?" in refusal(*TOY, "experiment=typo")
     assert "32 nested levels" in refusal(*TOY, "experiment=deep")
@@ -195,6 +199,11 @@ def test_group_files_of_ones_own(benchmarl, refusal):
         ("algorithm=maddpg task=toy/two_step", ["only discrete actions", "iql", "mappo"]),
         ("experiment.train_device=cuda:99", ["experiment.train_device", "no such device"]),
         ("experiment.save_folder=/dev/null/runs", ["Cannot write to", "save_folder"]),
+        ("critic_model=layers/mlp", ["model@critic_model=NAME"]),
+        ("model.layer_class=torch.nn.ReLU", ["layer_class cannot be built"]),
+        ("experiment=null", ["must be a string or a list"]),
+        ("experiment=base", ["base_experiment"]),
+        ("hydra.run.dir=/dev/null/run", ["Not a directory"]),
         ("--config-name=absent", ["Cannot find the config 'absent'"]),
     ],
 )
@@ -238,11 +247,16 @@ def test_resume_takes_changes_and_refuses_those_that_do_not_fit(benchmarl, refus
     assert "model.num_cells is [3]" in refusal("resume", folder, "model.num_cells=[3]")
     assert "algorithm cannot change" in refusal("resume", folder, "algorithm=qmix")
     assert "'max_n_frames'?" in refusal("resume", folder, "experiment.max_n_frame=48")
+    assert "no part '0'" in refusal("resume", folder, "model.num_cells.0=3")
+    assert "amsgrad is True" in refusal(
+        "resume", folder, "experiment.adam_extra_kwargs.amsgrad=true"
+    )
+    assert "must be a device" in refusal("resume", folder, "restore_map_location=gpu")
     assert "from 0 to 1" in refusal("resume", folder, "gamma=2")
     benchmarl("resume", folder, "experiment.max_n_frames=4.8e1")
     assert_identical(weights(Experiment.reload_from_file(folder)), weights(train()))
     history = results(folder)
-    assert "already used" in benchmarl("resume", folder)
+    assert "already used" in benchmarl("resume", folder, "evaluation=false")
     assert results(folder) == history
 
 

@@ -21,8 +21,9 @@ def test_there_are_28_vmas_tasks_each_with_a_schema():
 
 
 @pytest.mark.parametrize("member", VmasTask, ids=lambda member: member.name.lower())
-def test_our_vmas_step_gives_torchrls_data(member):
-    task, continuous = short_task(member._full_name(), max_steps=2), member.value % 2 == 0
+@pytest.mark.parametrize("continuous", [True, False])
+def test_our_vmas_step_gives_torchrls_data(member, continuous):
+    task = short_task(member._full_name(), max_steps=2)
     options = {"num_envs": 2, "continuous_actions": continuous, "seed": 3, "device": "cpu"}
     rollouts = []
     for build in (
@@ -32,6 +33,17 @@ def test_our_vmas_step_gives_torchrls_data(member):
         with RandomStream(0), torch.no_grad():
             rollouts.append(build().rollout(3, break_when_any_done=False).to_dict())
     assert_identical(*rollouts)
+
+
+def test_discrete_actions_follow_a_change_of_scale():
+    env = short_task("vmas/balance").get_env_fun(2, False, 0, "cpu")()
+    step, agent = env.reset().set(("agents", "action"), torch.full((2, 4), 8)), env._env.agents[0]
+    env.step(step.clone())
+    force = agent.action.u.clone()
+    agent.action.u_multiplier_tensor.mul_(0.5)
+    env.step(step.clone())
+    assert force.any()
+    assert_identical(agent.action.u, force / 2)
 
 
 def test_a_scenario_that_refuses_its_settings_gives_one_line():

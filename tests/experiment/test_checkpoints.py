@@ -1,5 +1,6 @@
 import collections
 import errno
+import resource
 import shutil
 import sys
 from pathlib import Path
@@ -89,6 +90,7 @@ def test_going_back_to_an_older_checkpoint_keeps_the_later_ones_aside():
         "logs.zip",
     }
     assert [step for step, _ in scalars(experiment.folder_name)["counters_iter"]] == [0, 1, 2]
+    assert_identical(weights(reload(aside / "checkpoint_48.pt")), weights(experiment))
 
 
 def test_a_full_disk_leaves_the_previous_checkpoint(monkeypatch):
@@ -309,3 +311,47 @@ def test_a_stored_name_cannot_point_outside_the_folder():
     edit_config(experiment, lambda document: document.update(name="../outside"))
     with pytest.raises(CheckpointError, match="not a file name"):
         reload(experiment.folder_name)
+
+
+def test_a_run_that_continues_elsewhere_saves_there_before_it_trains():
+    source = train(max_n_frames=24)
+    with pytest.raises(CheckpointError, match="seed"):
+        train(restore_file=source.folder_name, save_folder="elsewhere", seed=3)
+    assert not list(Path("elsewhere").glob("*/config.yaml"))
+    crash = hooks(on_train_end=lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        train(restore_file=source.folder_name, save_folder="elsewhere", callbacks=[crash])
+    reload(Path("elsewhere", source.name)).run()
+    assert_same_history(Path("elsewhere", source.name), train().folder_name)
+
+
+def test_settings_that_fall_back_on_a_restore_are_named_and_delete_nothing():
+    source = train(keep_checkpoints_num=None, checkpoint_interval=12, gamma=0.5)
+    with pytest.warns(UserWarning, match="experiment.gamma was 0.5 and is now 0.99"):
+        train(restore_file=source.folder_name, max_n_frames=60)
+    assert saved_frames(source.folder_name) == [12, 24, 36, 48, 60]
+
+
+def test_evaluating_with_another_seed_or_an_old_object_keeps_the_result_file():
+    folder = train(max_n_frames=36).folder_name
+    (path,) = folder.glob("*.json")
+    before, old = path.read_text(), reload(folder)
+    reload(folder, {"seed": 5}).evaluate()
+    assert path.read_text() == before
+    reload(folder, {"max_n_frames": 96}).run()
+    before = path.read_text()
+    old.evaluate()
+    assert path.read_text() == before
+
+
+def test_training_goes_on_while_the_disk_is_full_for_logs():
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def fill_the_disk(experiment, _):
+        limit = 30 if experiment.total_frames == 24 else usual[0]
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, usual[1]))
+
+    with pytest.warns(UserWarning, match="Could not write a log"):
+        experiment = train(callbacks=[hooks(on_batch_collected=fill_the_disk)])
+    assert [step for step, _ in scalars(experiment.folder_name)["timers_total_time"]] == [0, 2, 3]
+    assert results(experiment.folder_name) == results(train().folder_name)

@@ -98,6 +98,15 @@ def test_a_stop_signal_saves_and_prints_the_resume_command(stop, task):
     assert saved_frames(folder) == [scalars(folder)["counters_total_frames"][-1][1]]
 
 
+def test_a_hang_up_saves_although_the_output_is_gone():
+    process, folder = start_run("max_n_frames=10**9")
+    process.stdout.close()
+    time.sleep(0.3)  # long enough for the progress bar to meet the closed pipe
+    process.send_signal(signal.SIGHUP)
+    assert process.wait(60) != 0
+    assert saved_frames(folder) == [scalars(folder)["counters_total_frames"][-1][1]]
+
+
 def test_a_second_ctrl_c_exits_at_once():
     def press_twice(*_):
         signal.raise_signal(signal.SIGINT)

@@ -9,6 +9,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torchrl.envs import VmasEnv
 
+from benchmarl.environments.vmas.action_table import remember_discrete_actions
 from benchmarl.errors import UsageError
 
 _MOST_ENVS_FOR_ONE_THREAD = 256
@@ -73,9 +74,11 @@ def make_vmas_env(scenario: str, settings: dict[str, Any], **options: Any) -> St
     with contextlib.redirect_stderr(io.StringIO()):  # its Gym import prints an end-of-life notice
         import vmas  # noqa: F401
     try:
-        return StackedVmasEnv(
+        env = StackedVmasEnv(
             scenario=scenario, categorical_actions=True, clamp_actions=True, **options, **settings
         )
     except AssertionError as error:  # how scenarios refuse their settings
         reason = " ".join(str(error).split()) or "one of them is out of its range"
         raise UsageError(f"vmas/{scenario} refuses its settings {settings}: {reason}") from error
+    remember_discrete_actions(env._env)
+    return env

@@ -1,6 +1,8 @@
 """One file of ``step,value`` rows per metric."""
 
+import errno
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -21,8 +23,12 @@ class CsvSink(Sink, CSVLogger):
         path = self._folder / "scalars" / f"{flat_name(name)}.csv"
         if step is None:
             step = path.read_bytes().count(b"\n") if path.exists() else 0
-        with path.open("a", encoding="utf-8") as file:
-            file.write(f"{step},{float(value)}\n")
+        row = f"{step},{float(value)}\n".encode()
+        with path.open("ab", buffering=0) as file:
+            end = file.tell()
+            if file.write(row) < len(row):  # leave no half row for the next one to run into
+                file.truncate(end)
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def write(self, metrics: Mapping[str, Any], step: int | None) -> None:
         for name, value in metrics.items():
@@ -48,3 +54,5 @@ def rewind_files(scalars: Path, lengths: Mapping[str, int]) -> None:
             path.unlink()
         elif path.stat().st_size > lengths[path.name]:
             os.truncate(path, lengths[path.name])
+        elif path.stat().st_size < lengths[path.name]:
+            warnings.warn("The CSV logs lack rows from before this checkpoint.", stacklevel=1)

@@ -1,5 +1,5 @@
 format_version: 1
-name: mappo_balance_mlp__cae78929_26_12_25-12_46_59
+name: mappo_balance_mlp__6af159d5_26_12_25-13_00_58
 seed: 0
 task:
   $task: benchmarl.environments.vmas.common.VmasClass

@@ -1,5 +1,5 @@
 format_version: 1
-name: qmix_identity_mlp__1fc80c00_26_12_25-12_47_02
+name: qmix_identity_mlp__03f4dc7b_26_12_25-13_00_59
 seed: 0
 task:
   $task: benchmarl.environments.toy.common.ToyClass
