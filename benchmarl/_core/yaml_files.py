@@ -15,6 +15,7 @@ MAX_DEPTH = 32
 MAX_VALUES = 20_000
 
 _EXPONENT_FORM = re.compile(r"^[-+]?(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9_]+)[eE][-+]?[0-9]+$")
+_NO_BREAK_SPACE = "\xa0".encode()
 _SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -116,7 +117,11 @@ def _check_limits(content: bytes) -> None:
 def _describe(error: yaml.MarkedYAMLError, path: object, content: bytes) -> str:
     line = error.problem_mark.line if error.problem_mark else 0
     text = b"".join(content.splitlines()[line : line + 1])
-    hint = " Indent with spaces, not tabs." if text.lstrip(b" ").startswith(b"\t") else ""
+    hint = f" The line reads {text.decode(errors='replace').strip():.60}"
+    if text.lstrip(b" ").startswith(b"\t"):
+        hint = " Indent with spaces, not tabs."
+    elif any(_NO_BREAK_SPACE in one for one in content.splitlines()[max(line - 1, 0) : line + 1]):
+        hint = " Replace the no-break space on this line or the one before with a plain one."
     problem = ", ".join(part for part in (error.context, error.problem) if part)
     if "nesting depth" in problem:  # LibYAML looks ahead, so it can object before we do
         problem = f"over the limit of {MAX_DEPTH} nested levels"

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import torch
 
 from benchmarl._core.settings import Settings, from_file, setting
+from benchmarl._core.values import Allowed, checked
 from benchmarl.errors import SettingNameError, UsageError
 
 LOGGER_NAMES = ("csv", "wandb", "tensorboard", "mlflow")
@@ -185,6 +186,11 @@ class ExperimentConfig(Settings):
             if isinstance(device, torch.device | int):
                 setattr(self, key, f"cuda:{device}" if isinstance(device, int) else str(device))
         super()._check(section)
+        for name, value in self.adam_extra_kwargs.items():
+            if isinstance(value, str):  # Adam takes no text, and would read "false" as true
+                kind = float if name == "weight_decay" else bool
+                key = f"{section}.adam_extra_kwargs.{name}"
+                self.adam_extra_kwargs[name] = checked(key, value, kind, Allowed())
 
     def _frames_per_iteration(self, on_policy: bool) -> int:
         """The frames per batch, rounded up so that every copy takes the same number of steps."""

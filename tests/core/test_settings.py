@@ -97,6 +97,8 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
         ("loggers: [tensorbord]", "Did you mean 'tensorboard'?"),
         ("lr: 1\nlr: 2", "line 2: 'lr' is set twice"),
         ("adam_extra_kwargs:\n\tamsgrad: true", "spaces, not tabs"),
+        ("lr:\xa00.1\ngamma: 1", "no-break space"),
+        ("```yaml\nlr: 1", "The line reads ```yaml"),
         ("lr=0.1", "'key: value'"),
         ("# réglé".encode("cp1252") + b"\nlr: 1", "not UTF-8"),
         ("lr: !!python/object/apply:os.getcwd []", "line 1: could not determine a constructor"),
@@ -161,6 +163,10 @@ def test_python_values_take_the_same_checks_and_leave_no_folder(settings, messag
 
 
 def test_python_values_are_converted():
+    adam = make(
+        adam_extra_kwargs={"weight_decay": "0.5", "amsgrad": "false"}
+    ).config.adam_extra_kwargs
+    assert adam == {"weight_decay": 0.5, "amsgrad": False}
     config = make(lr="1e-3", max_n_frames=3e6, train_device=torch.device("cpu")).config
     assert (config.lr, repr(config.max_n_frames), config.train_device) == (0.001, "3000000", "cpu")
 
