@@ -134,7 +134,7 @@ class Persistence:
         if self._saved_settings is not None and self._saved_settings["seed"] != seed:
             raise CheckpointError(
                 f"seed is {seed}, but the checkpoint was trained with "
-                f"{self._saved_settings['seed']}. Another seed can evaluate it, but not continue it."
+                f"{self._saved_settings['seed']}. Another seed can only evaluate it."
             )
 
     def prepare_to_train(self) -> None:

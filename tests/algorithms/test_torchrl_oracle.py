@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import operator
 
 import pytest
 import torch
@@ -94,7 +95,7 @@ def paired(ours, theirs, network):
         for (layer, row), kind in itertools.product(first_rows.items(), ("weight", "bias")):
             weight = other[f"module.{layer}.{kind}"]
             mine = own[f"module.{'state_value' if layer == 'V.2' else 'hyper'}.{kind}"]
-            yield mine, weight, lambda t, rows=slice(row, row + len(weight)): t[rows]
+            yield mine, weight, operator.itemgetter(slice(row, row + len(weight)))
         return
     for (name, mine), (_, weight) in zip(own, other, strict=True):
         # Stacked twins hold [copies, in, out]; TorchRL stacks nn.Linear's [out, in].
