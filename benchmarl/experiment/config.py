@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import torch
 
 from benchmarl._core.settings import Settings, from_file, setting
+from benchmarl._core.values import Allowed, checked
 from benchmarl.errors import SettingNameError, UsageError
 
 LOGGER_NAMES = ("csv", "wandb", "tensorboard", "mlflow")
@@ -82,7 +83,7 @@ class ExperimentConfig(Settings):
     off_policy_use_prioritized_replay_buffer: bool = setting(
         False, "Replay transitions with large errors more often.", fixed=True
     )
-    off_policy_prb_alpha: float = setting(0.6, "The priority exponent.", at_least=0)
+    off_policy_prb_alpha: float = setting(0.6, "The priority exponent.", at_least=0, fixed=True)
     off_policy_prb_beta: float = _share(0.4, "The importance-weight exponent.")
 
     evaluation: bool = setting(True, "Evaluate while training, and the best policy at the end.")
@@ -191,6 +192,11 @@ class ExperimentConfig(Settings):
             if isinstance(device, torch.device | int):
                 setattr(self, key, f"cuda:{device}" if isinstance(device, int) else str(device))
         super()._check(section)
+        for name, value in self.adam_extra_kwargs.items():
+            if isinstance(value, str):  # Adam takes no text, and would read "false" as true
+                kind = float if name == "weight_decay" else bool
+                key = f"{section}.adam_extra_kwargs.{name}"
+                self.adam_extra_kwargs[name] = checked(key, value, kind, Allowed())
 
     def _frames_per_iteration(self, on_policy: bool) -> int:
         """The frames per batch, rounded up so that every copy takes the same number of steps."""
