@@ -184,7 +184,9 @@ class Experiment(CallbackNotifier):
 
     def _build_learning_parts(self) -> None:
         groups = list(self.group_map)
+        checks.check_actions(self.algorithm_config, self.action_spec)
         algorithm = self.algorithm = self.algorithm_config.get_algorithm(self)
+        checks.check_turns(algorithm._context, self.test_env)
         if not self._evaluates_only:
             checks.check_buffers_fit(algorithm._context, self.folder_name)
         with RandomStream(derive_seed(self.seed, "weights")):
