@@ -36,8 +36,14 @@ def test_each_way_to_start(start):
 
 @pytest.mark.parametrize(
     ("example", "at_least"),
-    # Random play scores 2, 2, -6.7 and -38.
-    [("train", 9.7), ("custom_algorithm", 9.7), ("custom_model", -0.5), ("custom_task", -15)],
+    # Random play scores 2, 2, -6.7, -38 and 0.2.
+    [
+        ("train", 9.7),
+        ("custom_algorithm", 9.7),
+        ("custom_model", -0.5),
+        ("custom_task", -15),
+        ("own_environment", 0.8),
+    ],
 )
 def test_each_example_learns(example, at_least):
     assert final_return(run_python(EXAMPLES / f"{example}.py")) > at_least

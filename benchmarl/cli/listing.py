@@ -44,7 +44,8 @@ def _tasks() -> str:
     families = defaultdict(list)
     for name in task_config_registry:
         families[name.partition("/")[0]].append(name)
-    return "\n".join(textwrap.fill("  ".join(names), 96) for names in families.values())
+    lines = [textwrap.fill("  ".join(names), 96) for names in families.values()]
+    return "\n".join([*lines, "custom  (your own, with task.env=my_module:make_env)"])
 
 
 def _models() -> str:

@@ -42,7 +42,7 @@ class ExperimentConfig(Settings):
     )
     collect_with_grad: bool = setting(False, "Keep the autograd graph while collecting.")
     parallel_collection: bool = setting(
-        False, "One process per copy of a non-vectorised environment."
+        False, "Spread the copies of a non-vectorised environment over processes."
     )
 
     gamma: float = _share(0.99, "The discount.")

@@ -15,7 +15,7 @@ share_policy_params: true
 prefer_continuous_actions: true
 # Keep the autograd graph while collecting. (true or false)
 collect_with_grad: false
-# One process per copy of a non-vectorised environment. (true or false)
+# Spread the copies of a non-vectorised environment over processes. (true or false)
 parallel_collection: false
 # The discount. (a number from 0 to 1)
 gamma: 0.99
