@@ -39,6 +39,8 @@ class _MonotonicMixer(nn.Module):
 
     def forward(self, chosen: Tensor, *parts: Tensor) -> Tensor:
         """``[..., agents, 1]`` values, and the state in parts of any shape, to ``[..., 1]``."""
+        # Bytes are pixels. Unscaled, they make weights so large that the gradient overflows.
+        parts = tuple(part / 255 if part.dtype == torch.uint8 else part for part in parts)
         flat = [part.reshape(*chosen.shape[:-2], -1).to(chosen.dtype) for part in parts]
         state = flat[0] if len(flat) == 1 else torch.cat(flat, dim=-1)
         hidden_weight, hidden_bias, weight, features = self.hyper(state).split(self.widths, dim=-1)
