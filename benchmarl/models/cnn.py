@@ -59,7 +59,8 @@ class Cnn(StructuredModel):
                 raise UsageError(
                     f"{self.section}: an image of {image_size[0]}x{image_size[1]} is too small. "
                     f"Convolution {number} has a kernel of {kernel} but gets {x}x{y} pixels. "
-                    "Use fewer layers, smaller cnn_kernel_sizes or cnn_strides, or cnn_paddings."
+                    "Check that its channels come last. Then use fewer layers, smaller "
+                    "cnn_kernel_sizes or cnn_strides, or cnn_paddings."
                 )
             x, y = (x - kernel) // stride + 1, (y - kernel) // stride + 1
         return x * y

@@ -105,7 +105,8 @@ class Mlp(Model):
         ]
         if len(ranks) == 1 and min(ranks) > 0:
             ways.append(f"{section}.num_feature_dims={min(ranks)} to flatten it")
-        return f" Use {', or '.join(ways)}." if ways else ""
+        also = "" if self.is_critic else " A critic needs the same, as critic_model."
+        return f" Use {', or '.join(ways)}.{also}" if ways else ""
 
     def _features(self, tensordict: TensorDictBase) -> Tensor:
         parts = [tensordict.get(key).flatten(-self.num_feature_dims) for key in self.in_keys]

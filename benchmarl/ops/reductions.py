@@ -35,10 +35,11 @@ def zero_absent(values: Tensor, present: Tensor | None) -> Tensor:
 
 
 def mean_over_agents(values: Tensor, present: Tensor | None) -> Tensor:
-    """[..., agents, 1] to [..., 1], over the agents that are present; 0 if none is."""
-    if present is None:
-        return values.mean(-2)
-    return zero_absent(values, present).sum(-2) / present.sum(-1, keepdim=True).clamp_min(1)
+    """[..., agents, 1] to [..., 1]. An absent agent counts as 0.
+
+    Dividing by those present instead would reward a team for losing its weakest earner.
+    """
+    return zero_absent(values, present).mean(-2)
 
 
 def variance(values: Tensor, weight: Tensor | None) -> Tensor:

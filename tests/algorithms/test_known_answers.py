@@ -5,5 +5,5 @@ from benchmarks.known_answers import all_checks
 
 @pytest.mark.parametrize("check", all_checks(), ids=lambda check: check.name)
 def test_finds_the_known_answer(check):
-    found, holds = check.run(0)
+    found, holds = check.run(1)
     assert holds, f"expected {check.expected}, found {found}"

@@ -54,3 +54,9 @@ def test_advantages_pass_over_the_other_agents_moves():
     _, steps = processed(IppoConfig(lmbda=1.0))
     returns = steps["agents", "value_target"][steps["agents", "mask"]].flatten()
     assert returns.tolist() == pytest.approx([0.75 + 0.25, -0.5, 0.5, -1, 1], abs=1e-6)
+
+
+def test_an_agent_whose_moves_stay_open_is_warned_of():
+    experiment = make("iql", prefer_continuous_actions=False)
+    with pytest.warns(UserWarning, match="are not trained on"):
+        experiment.algorithm.process_batch("agents", game()[:, :2].clone())

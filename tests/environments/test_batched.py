@@ -42,7 +42,8 @@ def where(flags):
 
 
 def test_agents_that_finish_at_steps_3_5_and_9_make_one_episode():
-    steps = play(build(Relay), 10)[0]
+    with pytest.warns(UserWarning, match="rewards an agent that has finished"):
+        steps = play(build(Relay), 10)[0]
     after, own = steps["next"], steps["next", "runner"]
     assert where(after["done"]) == where(after["truncated"]) == [[8]]
     assert not after["terminated"].any()

@@ -174,7 +174,9 @@ def scripted(space, value, **options):
 
 def test_the_mlp_names_the_model_that_can_take_the_observations():
     image = spaces.Dict(image=spaces.Box(0, 1, (4, 4, 1)), vector=VECTOR)
-    with pytest.raises(UsageError, match="Use model=layers/cnn for images.$"):
+    with pytest.raises(
+        UsageError, match="Use model=layers/cnn for images. A critic needs the same"
+    ):
         make(task=scripted(image, image.sample()))
     with pytest.raises(UsageError, match="Use model=layers/deepsets for sets and lists.$"):
         make(task=scripted(spaces.Sequence(VECTOR), [], list_length=3))

@@ -20,8 +20,8 @@ def test_weighted_mean_ignores_what_has_no_weight():
     assert reductions.weighted_mean(terms[:2], None) == 3
 
 
-def test_mean_over_agents_counts_only_those_present():
-    values = torch.tensor([[1.0], [3.0], [torch.inf]]).expand(2, 3, 1)
+def test_mean_over_agents_counts_the_absent_as_zero():
+    values = torch.tensor([[1.0], [5.0], [torch.inf]]).expand(2, 3, 1)
     present = torch.tensor([[True, True, False], [False, False, False]])
     assert reductions.mean_over_agents(values, present).tolist() == [[2.0], [0.0]]
 

@@ -42,7 +42,7 @@ def _with_last_observations(batch: TensorDictBase, group: GroupSpec) -> TensorDi
 
 
 def with_team_reward(batch: TensorDictBase, group: GroupSpec) -> TensorDictBase:
-    """Where the task has no shared reward, use the mean over the agents that acted."""
+    """Where the task has no shared reward, use the mean over agents, as the logged return does."""
     if batch.get(("next", "reward"), None) is None:
         rewards = batch.get(("next", group.name, "reward"))
         batch.set(("next", "reward"), mean_over_agents(rewards, group.present(batch)))

@@ -1,5 +1,7 @@
 """Turn-based play, where an agent's transition runs from one of its moves to its next."""
 
+import warnings
+
 import torch
 from tensordict import TensorDictBase
 
@@ -23,7 +25,14 @@ def with_turns_folded(batch: TensorDictBase, group: GroupSpec) -> TensorDictBase
     closes = after.get((name, "turn")) | after.get((name, "done")).squeeze(-1) | after.get("done")
     time = torch.arange(length, device=moves.device).view(1, length, 1)
     closing_step = torch.where(closes, time, length).flip(1).cummin(1).values.flip(1)
-    moves = moves & (closing_step < length) & (True if present is None else present)
+    made = moves if present is None else moves & present
+    moves = made & (closing_step < length)
+    if (2 * moves.sum((0, 1)) < made.sum((0, 1))).any():
+        warnings.warn(
+            f"Most moves of an agent in group '{name}' get their outcome after the batch ends, and "
+            "are not trained on. Collect more frames per batch, or use fewer environments.",
+            stacklevel=1,
+        )
     earned = discounted_sum(after.get((name, "reward")).squeeze(-1), done=closes, discount=1.0)
 
     after = after.copy()

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -80,6 +81,12 @@ class Player:
         living = set() if self._steps == self.layout.options.max_steps else outcome.living
         finished, self._living = acted - living, living
         seen = living | (finished & outcome.observations.keys()) if finished else living
+        if len(acted) < len(self._known) and _pays_any(outcome, self._known - acted - living):
+            warnings.warn(
+                "The environment rewards an agent that has finished. That counts in no return and "
+                "no loss. To share a late reward, keep the agent alive until the episode ends.",
+                stacklevel=1,
+            )
         any_truncated = False
         for group in self.layout.groups:
             name = group.name
@@ -161,6 +168,10 @@ def read_masks(group: Group, agent: Agent, outcome: Outcome) -> dict[str, np.nda
         return {} if mask is None else dict(group.action.read_masks(mask))
     except _MISFITS as error:
         raise _misfit(MASK, agent, error) from None
+
+
+def _pays_any(outcome: Outcome, agents: set[Agent]) -> bool:
+    return any(np.any(outcome.rewards[agent]) for agent in agents & outcome.rewards.keys())
 
 
 def _rewards(outcome: Outcome, agents: Sequence[Agent]) -> Any:
