@@ -160,7 +160,7 @@ class Evaluator:
         try:
             with RandomStream(0):  # a renderer's random draws must not change the episode
                 frame = type(experiment.task).render_callback(experiment, env, data)
-            video.append(np.array(frame.cpu() if isinstance(frame, Tensor) else frame))
+            video.append(np.array(frame.cpu().numpy() if isinstance(frame, Tensor) else frame))
         except Exception as error:  # graphics stacks fail in many ways; none is worth a run
             self._can_render = False
             reason = " ".join(f"{type(error).__name__}: {error}".split())[:160]
