@@ -67,7 +67,7 @@ def task_cases():
         if task not in SAMPLES.get(family, [task]):
             continue
         settings = {"task": name, "evaluation_interval": 48, "evaluation_episodes": 1}
-        if family in ("magent", "meltingpot"):
+        if family in ("magent", "meltingpot") or name == "toy/picture":
             settings["model"] = SMALL_CNN
         marks = []
         if family in UNREPEATABLE:
