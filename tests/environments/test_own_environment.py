@@ -178,7 +178,9 @@ def test_the_mlp_names_the_model_that_can_take_the_observations():
         UsageError, match="Use model=layers/cnn for images. A critic needs the same"
     ):
         make(task=scripted(image, image.sample()))
-    with pytest.raises(UsageError, match="Use model=layers/deepsets for sets and lists.$"):
+    with pytest.raises(
+        UsageError, match="Use model=layers/deepsets for sets and lists. A critic needs"
+    ):
         make(task=scripted(spaces.Sequence(VECTOR), [], list_length=3))
     with pytest.raises(UsageError, match="or model.num_feature_dims=3 to flatten it"):
         make(task=task_from_env(tictactoe_v3.env))
