@@ -3,7 +3,9 @@
 import difflib
 import importlib
 import importlib.util
+import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from benchmarl.errors import UsageError
@@ -49,6 +51,12 @@ def import_dotted(path: str) -> Any:
         hint = suggestion(attribute, dir(module))
         raise UsageError(f"Cannot import {path!r}: '{module_name}' has no '{attribute}'. {hint}")
     return getattr(module, attribute)
+
+
+def search_working_folder() -> None:
+    """Let modules in the working folder be imported."""
+    if str(Path.cwd()) not in sys.path:  # last, so that it shadows nothing installed
+        sys.path.append(str(Path.cwd()))
 
 
 def require_extra(module: str, extra: str, purpose: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from benchmarl._core.names import unknown_name
+from benchmarl._core.names import search_working_folder, unknown_name
 from benchmarl._core.version import __version__
 from benchmarl.cli import check, listing, stored_runs, train
 from benchmarl.cli.messages import one_line_messages
@@ -57,8 +57,7 @@ def main(
         if arguments == ["--version"]:
             print(f"benchmarl {__version__}")
             return
-        if str(Path.cwd()) not in sys.path:  # last, so that it shadows nothing installed
-            sys.path.append(str(Path.cwd()))
+        search_working_folder()
         for plugin in entry_points(group="benchmarl.plugins"):
             plugin.load()
         first = arguments[0]

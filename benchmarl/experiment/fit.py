@@ -69,7 +69,7 @@ def changes(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[tuple[s
 
 def describe_changes(saved: Mapping[str, Any], settings: RunSettings) -> str:
     return "; ".join(
-        f"{_shown(key)} was {then!r} and is now {now!r}"
+        _change(key, then, now)
         for key, then, now in changes(saved, settings.describe())
         if key not in _WHERE_IT_LIES
     )
@@ -77,7 +77,7 @@ def describe_changes(saved: Mapping[str, Any], settings: RunSettings) -> str:
 
 def _refuse_naming_the_cause(saved: Mapping[str, Any], settings: RunSettings, what: str) -> None:
     suspects = [
-        f"{_shown(key)} was {then!r} and is now {now!r}"
+        _change(key, then, now)
         for key, then, now in changes(saved, settings.describe())
         if key.startswith(("task", "algorithm", "experiment.rnn_")) or key.endswith(_BATCH_SHAPE)
     ]
@@ -121,6 +121,10 @@ def _shapes(weights: Mapping[str, Any]) -> dict[str, Any]:
 
 def _shown(key: str) -> str:
     return key.removesuffix(".$config").removesuffix(".$name")
+
+
+def _change(key: str, then: Any, now: Any) -> str:
+    return f"{_shown(key)} was {then!r} and is now {now!r}"
 
 
 def _misfit(key: str, then: Any, now: Any) -> CheckpointError:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarl._core.names import suggestion
+from benchmarl._core.names import search_working_folder, suggestion
 from benchmarl.errors import CheckpointError, UsageError
 
 
@@ -21,7 +21,7 @@ def name_of(factory: Any) -> str | None:
 
 def load(text: str) -> Callable[..., Any]:
     module_name, name = _split(text)
-    _search_working_folder()
+    search_working_folder()
     try:
         module = importlib.import_module(module_name)
     except ModuleNotFoundError as error:
@@ -64,7 +64,7 @@ def check_stored(config: dict[str, Any], run_folder: Path, *, passed_again: bool
         if not passed_again and _is_installed(Path(getattr(script, "__file__", ".")).resolve()):
             raise untrusted
     else:
-        _search_working_folder()
+        search_working_folder()
         parts = module_name.split(".")
         for depth in range(1, len(parts) + 1):  # from the top, as finding a child runs its parent
             for place in _places(".".join(parts[:depth])):
@@ -85,11 +85,6 @@ def _split(text: Any) -> tuple[str, str]:
     if not all(part.isidentifier() for part in f"{module}.{name}".split(".")):
         raise UsageError(f"task.env is {text!r:.80}, but must look like my_module:make_env.")
     return module, name
-
-
-def _search_working_folder() -> None:
-    if str(Path.cwd()) not in sys.path:  # last, so that it shadows nothing installed
-        sys.path.append(str(Path.cwd()))
 
 
 def _places(module: str) -> list[Path]:
