@@ -173,6 +173,11 @@ class ExperimentConfig(Settings):
     opponents: dict[str, Any] = setting(
         {}, "Who plays a group: random, a run folder, module:function, self or past."
     )
+    shared_draws: bool = setting(
+        False,
+        "Let VMAS's training copies share a scenario's random draws, as in BenchMARL.",
+        fixed=True,
+    )
 
     @classmethod
     def get_from_yaml(cls, path: str | os.PathLike[str] | None = None) -> Self:
