@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import itertools
 import os
+import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -14,7 +15,7 @@ from benchmarl._core import ranks
 from benchmarl._core.settings import check_names, field_names
 from benchmarl.algorithms import AlgorithmConfig
 from benchmarl.benchmark import training
-from benchmarl.benchmark.cell import Cell
+from benchmarl.benchmark.cell import Cell, check_size
 from benchmarl.benchmark.launch import launch
 from benchmarl.benchmark.options import LaunchOptions
 from benchmarl.benchmark.status import RunStatus
@@ -60,6 +61,7 @@ class Benchmark:
         self.model_config, self.experiment_config = model_config, experiment_config
         self.critic_model_config = critic_model_config or model_config
         self.callbacks = callbacks
+        self._check_size()
         print(f"Benchmark of {self.n_experiments} experiments.")
 
     @property
@@ -106,6 +108,7 @@ class Benchmark:
         resources: Mapping[str, float] | None = None,
         shared_disk: bool | None = None,
         retries: int | None = None,
+        hang_minutes: float = LaunchOptions.hang_minutes,
         skip_impossible: bool = False,
         extend: bool = False,
         drop_buffers: bool = False,
@@ -124,6 +127,7 @@ class Benchmark:
             resources: what Ray reserves for each run, such as ``{"CPU": 4, "GPU": 0.5}``.
             shared_disk: whether Ray's nodes see ``save_folder``; by default each is asked.
             retries: how often a run resumes after its worker died; by default 3 on Ray, else 0.
+            hang_minutes: a run that stands still so long is ended, as one that died; 0 for never.
             skip_impossible: leave out the pairs that cannot work, instead of refusing the grid.
             extend: continue runs whose only change is a larger budget, instead of starting anew.
             drop_buffers: remove the replay buffers from the checkpoints of finished runs.
@@ -137,6 +141,7 @@ class Benchmark:
             resources=dict(resources or {}),
             shared_disk=shared_disk,
             retries=retries,
+            hang_minutes=hang_minutes,
             skip_impossible=skip_impossible,
             extend=extend,
             drop_buffers=drop_buffers,
@@ -145,7 +150,15 @@ class Benchmark:
         fresh = default_parent() / f"grid_{datetime.now():%y_%m_%d-%H_%M_%S}_{os.getpid()}"
         return launch(cells, Path(folder or fresh), options, dry_run=dry_run)
 
+    def _check_size(self) -> None:
+        try:
+            n_seeds = len(self.seeds)
+        except OverflowError:  # a range may be longer than a length can be
+            n_seeds = sys.maxsize
+        check_size(len(self.algorithm_configs), len(self.tasks), n_seeds)
+
     def _cells(self) -> list[Cell]:
+        self._check_size()
         _require("experiment_config", self.experiment_config, ExperimentConfig)
         tasks = [task.get_task() if isinstance(task, Task) else task for task in self.tasks]
         cells = []

@@ -8,9 +8,22 @@ from collections.abc import Sequence
 from typing import Any
 
 from benchmarl.environments.registry import full_name
+from benchmarl.errors import UsageError
 from benchmarl.experiment import Callback
+from benchmarl.experiment.config import DEVICE_KEYS
 from benchmarl.experiment.run_config import RunSettings
 from benchmarl.experiment.run_folder import name_stem
+
+MOST_RUNS = 10_000
+
+
+def check_size(n_algorithms: int, n_tasks: int, n_seeds: int) -> None:
+    """Before the cells are made, since a slip such as ``range(10**9)`` would fill the memory."""
+    if n_algorithms * n_tasks * n_seeds > MOST_RUNS:
+        raise UsageError(
+            f"{n_algorithms:,} algorithm(s), {n_tasks:,} task(s) and {n_seeds:,} seeds make more "
+            f"than the {MOST_RUNS:,} runs that one launch can hold. Launch them in parts."
+        )
 
 
 @dataclasses.dataclass(eq=False)
@@ -45,6 +58,12 @@ class Cell:
     @property
     def budget(self) -> int:
         return self.settings.config.get_max_n_frames(self.settings.algorithm_config.on_policy())
+
+    @property
+    def gpu_settings(self) -> list[str]:
+        """The names of the experiment's devices that are neither the CPU nor the disk."""
+        devices = {key: str(getattr(self.settings.config, key)) for key in DEVICE_KEYS}
+        return [key for key, one in devices.items() if not one.startswith(("cpu", "disk"))]
 
     def with_config(self, **changes: Any) -> RunSettings:
         """Its settings, on copies that a run and its callbacks may assign to."""

@@ -19,7 +19,7 @@ import cloudpickle
 import torch
 
 from benchmarl._core.cores import limit_cores
-from benchmarl._core.signals import STOP_SIGNALS, ignore_stop_signals
+from benchmarl._core.signals import STOP_SIGNALS, ask_to_stop, ignore_stop_signals
 from benchmarl.benchmark import training
 from benchmarl.benchmark.cell import Cell
 from benchmarl.benchmark.stored import StoredRun
@@ -29,6 +29,7 @@ from benchmarl.experiment.config import DEVICE_KEYS
 from benchmarl.experiment.opponents.setting import choices_in, with_keys
 
 _SECONDS_BETWEEN_REPORTS = 0.2
+SHOW_STACKS: int | None = getattr(signal, "SIGVTALRM", None)  # one that nothing else uses
 _PACKAGE = str(Path(__file__).parents[1])
 
 
@@ -42,6 +43,7 @@ class Job:
     threads: int
     drop_buffers: bool
     uses_gpu: bool
+    hang_minutes: float = 0
     is_given_a_gpu: bool = False
     is_in_scratch: bool = False  # the save folder stands in for one on another machine
     import_path: list[str] = dataclasses.field(default_factory=lambda: list(sys.path))
@@ -117,6 +119,8 @@ def _settle_in(job: Job, environment: dict[str, str]) -> None:
         os.dup2(log.fileno(), 2)
     sys.stdout = sys.stderr = os.fdopen(1, "w", 1, "utf-8", "replace", closefd=False)
     faulthandler.enable()
+    if SHOW_STACKS is not None:
+        faulthandler.register(SHOW_STACKS)
     os.environ.clear()
     os.environ.update(environment)
     sys.path += [folder for folder in job.import_path if folder not in sys.path]
@@ -166,9 +170,9 @@ class _Reporter:
             try:
                 if self._parent.poll():
                     self._parent.recv()
-                    signal.raise_signal(signal.SIGTERM)
+                    ask_to_stop()
                 if self.experiment is not None:
                     self._parent.send(self.experiment.total_frames)
             except (EOFError, OSError):
                 self.is_orphaned = True
-                signal.raise_signal(signal.SIGTERM)
+                ask_to_stop()

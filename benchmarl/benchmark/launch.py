@@ -99,6 +99,13 @@ def _check(cells: Sequence[Cell], options: LaunchOptions) -> None:
             checks.check_loggers_installed(config)
             for key in DEVICE_KEYS:
                 checks.check_device(key, getattr(config, key))
+        elif not options.resources.get("GPU"):
+            for key in cell.gpu_settings:
+                if str(device := getattr(config, key)).startswith("cuda"):
+                    raise UsageError(
+                        f"experiment.{key} is {device}, but Ray reserves no GPU, so all runs would "
+                        "share a node's first. Set resources to {GPU: 1}, or to a part of one."
+                    )
     preflight.check_distinct(cells)
 
 
@@ -118,7 +125,7 @@ def _planned(cells: Sequence[Cell], shelf: Shelf, options: LaunchOptions) -> dic
     pending = [cell for cell in cells if statuses[cell].state == "pending"]
     is_here = options.backend == "process"
     reasons = preflight.impossible_pairs(
-        pending, shelf.folder, on_this_machine=is_here, saved=saved
+        pending, shelf.folder, on_this_machine=is_here, saved=saved, minutes=options.hang_minutes
     )
     lines = [f"{label} on {task}: {reason}" for (label, task), reason in reasons.items()]
     if lines and not options.skip_impossible:

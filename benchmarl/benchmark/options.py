@@ -25,6 +25,9 @@ class LaunchOptions(Settings):
     resources: dict[str, Any] = setting({}, "What Ray reserves for each run.")
     shared_disk: bool | None = setting(None, "Whether Ray's nodes see the save folder.")
     retries: int | None = setting(None, "Fresh starts of a run whose worker died.", at_least=0)
+    hang_minutes: float = setting(
+        60.0, "A run that stands still so long is ended.", at_least=0, at_most=1e6
+    )
     skip_impossible: bool = setting(False, "Leave out the pairs that cannot work.")
     extend: bool = setting(False, "Continue runs whose only change is a larger budget.")
     drop_buffers: bool = setting(False, "Remove the replay buffers of finished runs.")

@@ -3,8 +3,11 @@
 import collections
 import contextlib
 import io
+import signal
+import sys
+import threading
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from benchmarl.benchmark.cell import Cell
@@ -16,6 +19,11 @@ from benchmarl.experiment.run_config import checked_label
 from benchmarl.utils import local_seed
 
 _COLD_START = {"init_from": None, "init_from_policy": "latest", "init_from_groups": None}
+_SECONDS_IN_SILENCE = 10
+
+
+class _TimeIsUp(BaseException):
+    """A simulator's ``except Exception`` lets it pass."""
 
 
 class _Rehearsal(Experiment):
@@ -43,11 +51,17 @@ def check_distinct(cells: Sequence[Cell]) -> None:
 
 
 def impossible_pairs(
-    cells: Sequence[Cell], folder: Path, *, on_this_machine: bool, saved: Collection[Cell] = ()
+    cells: Sequence[Cell],
+    folder: Path,
+    *,
+    on_this_machine: bool,
+    saved: Collection[Cell] = (),
+    minutes: float = 0,
 ) -> dict[tuple[str, str], str]:
     """Why each pair of label and task cannot work. The `saved` cells resume from a checkpoint.
 
-    Each pair is built with one environment, once for each run that it starts from.
+    Each pair is built with one environment, once for each run that it starts from, and may
+    take so many `minutes`.
     """
     reasons, builds = {}, {}
     for cell in cells:
@@ -59,12 +73,47 @@ def impossible_pairs(
         builds[(cell.label, cell.task), source] = cell
     for (pair, source), cell in builds.items():
         try:
-            _rehearse(cell, folder, on_this_machine, starts_warm=source is not None)
+            with _saying_if_slow(f"Still building {' on '.join(pair)}."), _within(minutes):
+                _rehearse(cell, folder, on_this_machine, starts_warm=source is not None)
+        except _TimeIsUp:
+            reasons[pair] = (
+                f"It was not built in {minutes:g} minutes. If it is only slow, raise hang_minutes."
+            )
         except BenchmarlError as error:
             reasons[pair] = one_line(error)
         except Exception as error:  # a simulator or a user's model objects in its own way
             reasons[pair] = one_line(f"{type(error).__name__}: {error}")
     return reasons
+
+
+@contextlib.contextmanager
+def _saying_if_slow(notice: str) -> Iterator[None]:
+    timer = threading.Timer(_SECONDS_IN_SILENCE, print, [notice], {"file": sys.stderr})
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+@contextlib.contextmanager
+def _within(minutes: float) -> Iterator[None]:
+    """Only a signal can interrupt a call, and only the main thread gets signals."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not (minutes and is_main and hasattr(signal, "setitimer")):
+        yield
+        return
+
+    def expire(number: int, frame: object) -> None:
+        raise _TimeIsUp
+
+    handler = signal.signal(signal.SIGALRM, expire)
+    timer = signal.setitimer(signal.ITIMER_REAL, minutes * 60)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+        signal.signal(signal.SIGALRM, handler)
 
 
 def _rehearse(cell: Cell, folder: Path, on_this_machine: bool, *, starts_warm: bool) -> None:

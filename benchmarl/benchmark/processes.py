@@ -5,6 +5,7 @@ import dataclasses
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 import threading
 import types
@@ -16,11 +17,15 @@ from typing import Any
 import psutil
 
 from benchmarl._core.cores import usable_cores
+from benchmarl._core.files import PARTIAL_SUFFIX
 from benchmarl._core.signals import STOP_SIGNALS
 from benchmarl._core.threads import sensible_threads
+from benchmarl.benchmark import guard
 from benchmarl.benchmark import job as jobs
-from benchmarl.benchmark.job import Job, Outcome
+from benchmarl.benchmark.job import SHOW_STACKS, Job, Outcome
 from benchmarl.benchmark.options import LaunchOptions, least_busy, showing_only
+from benchmarl.benchmark.pace import Pace
+from benchmarl.benchmark.variables import with_variables
 
 _THREAD_LIMITS = (
     "OMP_NUM_THREADS",
@@ -29,6 +34,7 @@ _THREAD_LIMITS = (
     "TORCHINDUCTOR_COMPILE_THREADS",
 )
 _SECONDS_TO_EXIT = 10
+_SECONDS_TO_SHOW_STACKS = 1
 _one_start_at_a_time = threading.Lock()
 
 
@@ -58,7 +64,9 @@ class Processes:
 
 class Worker:
     def __init__(self, job: Job, gpu: int | None = None) -> None:
-        self.gpu, self.frames = gpu, 0
+        self.gpu = gpu
+        self.frames: int | None = None
+        self._pace, self._is_stopping = Pace(job.hang_minutes), False
         self.outcome: Outcome | None = None
         limits = dict.fromkeys(_THREAD_LIMITS, str(job.threads))
         own = {**limits, **showing_only(gpu)}
@@ -74,9 +82,13 @@ class Worker:
         # The server outlives this launch, so its libraries start no threads of their own.
         with theirs, _one_start_at_a_time, _starting(dict.fromkeys(limits, "1") if forks else own):
             self._process.start()
+            self._guard = _Guard(self._process.pid)
+        self._guard.allow(self._pace.seconds_to_save)
 
     def poll(self) -> None:
         """Bring `frames` up to date, and set `outcome` once the process is gone."""
+        if self.outcome is not None:
+            return
         has_ended = not self._process.is_alive()
         with contextlib.suppress(EOFError, OSError):
             while self.outcome is None and self._pipe.poll():
@@ -85,29 +97,71 @@ class Worker:
                     self._end(message)
                 else:
                     self.frames = message
-        if has_ended and self.outcome is None:
+        if self.outcome is not None:
+            return
+        self._pace.note(self.frames)
+        self._guard.allow(self._pace.seconds_to_save)
+        if has_ended:
             self._end(Outcome("died", _cause_of_death(self._process.exitcode)))
+        elif self._pace.hangs:
+            self._end_the_hang()
 
     def stop(self) -> None:
         """Ask it to save after its iteration, and end."""
-        with contextlib.suppress(OSError):
-            self._pipe.send("stop")
+        if not self._is_stopping:  # a worker that hangs reads nothing, and its pipe would fill
+            self._is_stopping = True
+            with contextlib.suppress(OSError):
+                self._pipe.send("stop")
 
     def kill(self) -> None:
         if self.outcome is None:
             self._end(Outcome("stopped"))
 
+    def _end_the_hang(self) -> None:
+        if SHOW_STACKS is not None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._process.pid, SHOW_STACKS)
+            self._process.join(_SECONDS_TO_SHOW_STACKS)
+        minutes = self._pace.seconds_idle / 60
+        detail = f"It hung for {minutes:.2g} minutes. If it is only slow, raise hang_minutes."
+        self._end(Outcome("died", detail))
+
     def _end(self, outcome: Outcome) -> None:
         if self._process.is_alive():
             with contextlib.suppress(psutil.Error):
-                for child in psutil.Process(self._process.pid).children(recursive=True):
-                    with contextlib.suppress(psutil.Error):
-                        child.kill()
-            self._process.kill()
+                guard.kill_family(psutil.Process(self._process.pid))
         self._process.join()
         self._process.close()
         self._pipe.close()
+        self._guard.dismiss()
         self.outcome = outcome
+
+
+class _Guard:
+    """The launcher's end of `guard`."""
+
+    def __init__(self, pid: int) -> None:
+        command = [sys.executable, "-P", guard.__file__, str(pid), PARTIAL_SUFFIX]
+        self._process = subprocess.Popen(
+            command,
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self._seconds = 0.0
+
+    def allow(self, seconds: float) -> None:
+        assert self._process.stdin is not None
+        if seconds != self._seconds:
+            self._seconds = seconds
+            with contextlib.suppress(OSError):
+                self._process.stdin.write(f"{seconds}\n".encode())
+
+    def dismiss(self) -> None:
+        self._process.kill()
+        self._process.communicate()
 
 
 @contextlib.contextmanager
@@ -115,22 +169,18 @@ def _starting(variables: dict[str, str]) -> Iterator[None]:
     """What a new interpreter inherits: our import path, no script to run again, and no signals."""
     path = os.pathsep.join(folder or os.curdir for folder in sys.path)
     variables = {**variables, "PYTHONPATH": path, "PYTHONSAFEPATH": "1"}
-    before, script = {name: os.environ.get(name) for name in variables}, sys.modules["__main__"]
+    script = sys.modules["__main__"]
     with contextlib.ExitStack() as undo:
         if hasattr(signal, "pthread_sigmask"):
             resource_tracker.ensure_running()  # starting it would unblock them
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
             undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
-        os.environ.update(variables)
+        undo.enter_context(with_variables(variables))
         sys.modules["__main__"] = types.ModuleType("__main__")
         try:
             yield
         finally:
             sys.modules["__main__"] = script
-            for name, value in before.items():
-                del os.environ[name]
-                if value is not None:
-                    os.environ[name] = value
 
 
 def _cause_of_death(code: int) -> str:

@@ -1,5 +1,6 @@
 """The Ray backend: each run on an actor that holds its resources."""
 
+import contextlib
 import dataclasses
 import math
 import os
@@ -8,14 +9,18 @@ import tempfile
 import threading
 import time
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import ray
 
 from benchmarl.benchmark.job import Job, Outcome
+from benchmarl.benchmark.local_ray import local_ray
 from benchmarl.benchmark.options import LaunchOptions
 from benchmarl.benchmark.ray_node import Mirror, Node
+from benchmarl.benchmark.status import one_line
+from benchmarl.benchmark.variables import Variables
 from benchmarl.errors import UsageError
 
 _SECONDS_BETWEEN_POLLS = 0.2
@@ -32,10 +37,16 @@ class RayCluster:
         self.shared_disk = options.shared_disk
         self._idle: list[Any] = []
         self._lock = threading.Lock()
-        self._connects = not ray.is_initialized()
-        is_local = self._connects and not os.environ.get("RAY_ADDRESS")
-        if self._connects:
-            _connect(is_local)
+        self._connection = contextlib.ExitStack()
+        self._variables: Variables = {}
+        is_local = not ray.is_initialized() and os.environ.get("RAY_ADDRESS", "") in ("", "local")
+        if not ray.is_initialized():
+            on_sigterm = signal.getsignal(signal.SIGTERM)
+            self._variables = self._connection.enter_context(
+                local_ray() if is_local else _connected()
+            )
+            if on_sigterm is not None and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own would change our exit code
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         room = sum(_runs_that_fit(self._needs, node, n_runs) for node in nodes)
         if not room:
@@ -53,7 +64,7 @@ class RayCluster:
             needs = dict(self._needs)
             named = {"num_cpus": needs.pop("CPU"), "num_gpus": needs.pop("GPU", 0)}
             named |= {"memory": needs.pop("memory")} if "memory" in needs else {}
-            actor = ray.remote(Node).options(**named, resources=needs).remote()
+            actor = ray.remote(Node).options(**named, resources=needs).remote(self._variables)
         has_gpu = self._needs.get("GPU", 0) > 0
         return RemoteRun(self, actor, dataclasses.replace(job, is_given_a_gpu=has_gpu))
 
@@ -68,8 +79,7 @@ class RayCluster:
     def close(self) -> None:
         for actor in list(self._idle):
             self._dismiss(actor)
-        if self._connects:
-            ray.shutdown()
+        self._connection.close()
 
     def _dismiss(self, actor: Any) -> None:
         with self._lock:
@@ -82,7 +92,7 @@ class RemoteRun:
     """Offers what a local `Worker` does. A thread talks to the actor, since copies take long."""
 
     def __init__(self, cluster: RayCluster, actor: Any, job: Job) -> None:
-        self.frames = 0
+        self.frames: int | None = None
         self.outcome: Outcome | None = None
         self._cluster, self._actor, self._job = cluster, actor, job
         self._stopping = threading.Event()
@@ -154,18 +164,17 @@ class RemoteRun:
         return True
 
 
-def _connect(is_local: bool) -> None:
-    on_sigterm = signal.getsignal(signal.SIGTERM)
-    if is_local:
-        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-        ray.init(address="local", _node_ip_address="127.0.0.1", include_dashboard=False)
-    else:
-        try:
-            ray.init()
-        except ConnectionError as error:
-            raise UsageError(f"Cannot reach Ray at {os.environ['RAY_ADDRESS']}: {error}") from None
-    if on_sigterm is not None and threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own would change our exit code
+@contextlib.contextmanager
+def _connected() -> Iterator[Variables]:
+    address = os.environ["RAY_ADDRESS"]
+    try:
+        ray.init()
+    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+        raise UsageError(one_line(f"Cannot reach Ray at {address}: {error}")) from None
+    try:
+        yield {}
+    finally:
+        ray.shutdown()
 
 
 def _runs_that_fit(needs: dict[str, float], node: dict[str, float], most: int) -> int:

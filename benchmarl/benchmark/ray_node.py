@@ -11,6 +11,7 @@ from benchmarl._core.files import PARTIAL_SUFFIX, replacing
 from benchmarl.benchmark.job import Job, Outcome
 from benchmarl.benchmark.processes import Worker
 from benchmarl.benchmark.stored import RECORD_FILE
+from benchmarl.benchmark.variables import Variables, set_variables
 from benchmarl.experiment.checkpoint import CHECKPOINTS
 from benchmarl.experiment.run_folder import LOCK_FILE
 
@@ -22,7 +23,8 @@ Listing = dict[str, tuple[int, int]]  # by relative path: size and time of the l
 class Node:
     """The actor. It trains in a process of its own, so it can always answer."""
 
-    def __init__(self) -> None:
+    def __init__(self, variables: Variables) -> None:
+        set_variables(variables)
         self._worker: Worker | None = None
         self._scratch: Path | None = None
         self._file: BinaryIO | None = None
@@ -38,7 +40,7 @@ class Node:
             job = dataclasses.replace(job, save_folder=self._scratch, is_in_scratch=True)
         self._worker = Worker(job)
 
-    def poll(self, stop: bool) -> tuple[int, Outcome | None, Listing]:
+    def poll(self, stop: bool) -> tuple[int | None, Outcome | None, Listing]:
         assert self._worker is not None
         if stop and self._worker.outcome is None:
             self._worker.stop()

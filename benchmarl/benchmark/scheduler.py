@@ -18,7 +18,6 @@ from benchmarl.benchmark.plan import Plan, plan_for
 from benchmarl.benchmark.status import RunStatus, one_line
 from benchmarl.benchmark.stored import Shelf, new_record
 from benchmarl.errors import UsageError
-from benchmarl.experiment.config import DEVICE_KEYS
 
 LOGS = Path("logs")
 _LOCKS = ".locks"
@@ -120,7 +119,6 @@ class Scheduler:
             threads = min(before, backend.most_threads)
         log = LOGS / f"{cell.file_name}.log"
         self._statuses[cell].log = self._shelf.folder / log
-        devices = (str(getattr(cell.settings.config, key)) for key in DEVICE_KEYS)
         return Job(
             packed=packed,
             record=new_record(cell),
@@ -129,7 +127,8 @@ class Scheduler:
             resumes=plan.run.folder.name if plan.run else None,
             threads=threads,
             drop_buffers=self._options.drop_buffers,
-            uses_gpu=not all(device.startswith(("cpu", "disk")) for device in devices),
+            uses_gpu=bool(cell.gpu_settings),
+            hang_minutes=self._options.hang_minutes,
         )
 
     def _skip(self, cell: Cell, plan: Plan) -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import itertools
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from benchmarl._core.names import suggestion
+from benchmarl.benchmark.cell import MOST_RUNS
 from benchmarl.benchmark.launch import ImpossiblePairs, launch
 from benchmarl.benchmark.options import LaunchOptions
 from benchmarl.cli.hydra_errors import explained
@@ -58,7 +60,13 @@ def _overrides(arguments: Sequence[str]) -> dict[str, Any]:
     for override in overrides:
         key = override.key_or_group
         if key in _LISTS and override.is_discrete_sweep():  # seeds=0,1 or seeds=range(5)
-            values[key] = [getattr(one, "text", one) for one in override.sweep_iterator()]
+            items = [*itertools.islice(override.sweep_iterator(), MOST_RUNS + 1)]
+            if len(items) > MOST_RUNS:
+                raise UsageError(
+                    f"{override.input_line:.80} makes more than the {MOST_RUNS:,} runs that one "
+                    "launch can hold. Launch them in parts."
+                )
+            values[key] = [getattr(one, "text", one) for one in items]
         elif override.is_sweep_override() or override.is_delete():
             raise UsageError(f"{override.input_line} must give one value. Labels compare several.")
         else:
