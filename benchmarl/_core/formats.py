@@ -7,8 +7,8 @@ from typing import Any
 from benchmarl._core.version import __version__
 from benchmarl.errors import CheckpointError
 
-FORMAT_VERSION = 1  # of config.yaml, the checkpoints and the result file
-GRID_RECORD_VERSION = 1
+FORMAT_VERSION = 2  # of config.yaml, the checkpoints and the result file
+GRID_RECORD_VERSION = 2
 
 
 def check_format_version(

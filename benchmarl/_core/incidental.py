@@ -12,3 +12,8 @@ INCIDENTAL = {
         *("keep_checkpoints_num", "exclude_buffer_from_checkpoint"),
     )
 }
+# They change neither what is learned nor what a score means.
+NEUTRAL_SETTINGS = INCIDENTAL | {
+    "experiment.create_json",
+    *(f"experiment.evaluation{part}" for part in ("", "_interval", "_episodes", "_static")),
+}

@@ -1,27 +1,32 @@
 """Checkpoint files: written whole or not at all, and read without unpickling code."""
 
+import copy
 import pickle
 import re
 import warnings
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
 from benchmarl._core.files import PARTIAL_SUFFIX, replacing
 from benchmarl._core.formats import check_format_version
+from benchmarl._core.migrations import migrate_checkpoint
 from benchmarl._core.plain import from_plain, to_plain
 from benchmarl.errors import CheckpointError
 from benchmarl.experiment.run_config import foreign_run
 
+State = dict[str, Any]
 CHECKPOINTS = "checkpoints"
+OTHER_RANKS = "other_ranks"
 _NAME = re.compile(r"checkpoint_(\d+)\.pt")
 
 
-class _Damaged(CheckpointError):
-    pass
+class DamagedCheckpoint(CheckpointError):
+    """The file is cut short or corrupt."""
 
 
 def checkpoints_in(run_folder: Path) -> dict[int, Path]:
@@ -39,23 +44,35 @@ def save_checkpoint(
 ) -> Path:
     """Write, sync, rename, and only then remove the oldest that are past `spared_until`."""
     path = run_folder / CHECKPOINTS / f"checkpoint_{frames}.pt"
+    with _writing(path) as file:
+        torch.save(to_plain(dict(state), "The checkpoint's entry "), file)
+    if keep is not None:
+        for saved_at, old in list(checkpoints_in(run_folder).items())[:-keep]:
+            if saved_at > spared_until:
+                old.unlink()
+    return path
+
+
+def rewrite_checkpoint(path: Path, changed: Callable[[State], State]) -> None:
+    """The old file is no longer mapped when it is replaced, which Windows would refuse."""
+    with _writing(path) as file:
+        torch.save(to_plain(changed(load_checkpoint(path))), file)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[BinaryIO]:
     try:
         path.parent.mkdir(exist_ok=True)
         for leftover in path.parent.glob(f".*{PARTIAL_SUFFIX}"):  # from a run that was killed
             leftover.unlink()
         with replacing(path) as file:
-            torch.save(to_plain(dict(state), "The checkpoint's entry "), file)
+            yield file
     except (OSError, RuntimeError) as error:  # torch reports a failed write as a RuntimeError
         cause = error if isinstance(error, OSError) else error.__context__ or error
         raise CheckpointError(
             f"Could not save {path}: {getattr(cause, 'strerror', None) or cause}. "
             "Earlier checkpoints are unharmed."
         ) from error
-    if keep is not None:
-        for saved_at, old in list(checkpoints_in(run_folder).items())[:-keep]:
-            if saved_at > spared_until:
-                old.unlink()
-    return path
 
 
 def load_checkpoint(path: Path, map_location: Any = None) -> dict[str, Any]:
@@ -73,11 +90,22 @@ def load_checkpoint(path: Path, map_location: Any = None) -> dict[str, Any]:
     except PermissionError as error:
         raise CheckpointError(f"Cannot read {path}: {error.strerror}.") from error
     except (zipfile.BadZipFile, EOFError, OSError, RuntimeError, ValueError) as error:
-        raise _Damaged(f"{path} is damaged, or is not a checkpoint.") from error
+        raise DamagedCheckpoint(f"{path} is damaged, or is not a checkpoint.") from error
     if not isinstance(state, dict) or "format_version" not in state:
         raise foreign_run(path)
     check_format_version(state, path)
-    return from_plain(state)
+    state = from_plain(_unmapped(state))
+    migrate_checkpoint(state, state["format_version"])
+    return state
+
+
+def _unmapped(state: State) -> State:
+    """Copy all but the buffers. Parts keep what they load, and that would hold the file open."""
+    mapped = [key for key in state if str(key).startswith("buffer_") or key == OTHER_RANKS]
+    copied = state | copy.deepcopy({key: one for key, one in state.items() if key not in mapped})
+    if OTHER_RANKS in state:
+        copied[OTHER_RANKS] = [_unmapped(other) for other in state[OTHER_RANKS]]
+    return copied
 
 
 def load_newest(run_folder: Path, map_location: Any = None) -> tuple[Path, dict[str, Any]] | None:
@@ -86,7 +114,7 @@ def load_newest(run_folder: Path, map_location: Any = None) -> tuple[Path, dict[
     for path in reversed(checkpoints_in(run_folder).values()):
         try:
             state = load_checkpoint(path, map_location)
-        except _Damaged:
+        except DamagedCheckpoint:
             damaged.append(path.name)
             continue
         if damaged:
@@ -94,5 +122,7 @@ def load_newest(run_folder: Path, map_location: Any = None) -> tuple[Path, dict[
             warnings.warn(message, stacklevel=1)
         return path, state
     if damaged:
-        raise CheckpointError(f"Every checkpoint in {run_folder} is damaged: {', '.join(damaged)}.")
+        raise DamagedCheckpoint(
+            f"Every checkpoint in {run_folder} is damaged: {', '.join(damaged)}."
+        )
     return None

@@ -9,8 +9,8 @@ import tempfile
 import time
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -19,29 +19,34 @@ from torch import Tensor
 from torchrl.envs import EnvBase
 
 from benchmarl._core import ranks
+from benchmarl._core.migrations import Plain
 from benchmarl._core.randomness import RandomStream, derive_seed
 from benchmarl._core.threads import using_threads
 from benchmarl.algorithms import AlgorithmConfig
 from benchmarl.algorithms.parts.inputs import with_agent_ids
 from benchmarl.environments import Task, TaskClass
-from benchmarl.errors import UsageError
+from benchmarl.errors import NonFiniteError, UsageError
 from benchmarl.experiment import checks
 from benchmarl.experiment.callback import Callback, CallbackNotifier
+from benchmarl.experiment.code_digests import code_digests
 from benchmarl.experiment.collection import ResumableCollector
 from benchmarl.experiment.config import ExperimentConfig
 from benchmarl.experiment.envs import EnvBuilder, EnvMemory, close_env, with_recurrent_state
 from benchmarl.experiment.evaluation import EVALUATED_AGAINST, Evaluator
 from benchmarl.experiment.learner import Learner
+from benchmarl.experiment.logger import Logger
 from benchmarl.experiment.loop import TrainingLoop
 from benchmarl.experiment.opponents.checks import learning_groups
 from benchmarl.experiment.opponents.line_up import LineUp
 from benchmarl.experiment.optimizers import make_optimizers
 from benchmarl.experiment.outputs import log_settings, open_logger
+from benchmarl.experiment.overrides import check_overrides
 from benchmarl.experiment.persistence import Persistence
 from benchmarl.experiment.preparation import Preparation
 from benchmarl.experiment.reloading import stored_settings
 from benchmarl.experiment.run_config import CONFIG_FILE, RunSettings, checked_label, encode
 from benchmarl.experiment.run_folder import RunFolder
+from benchmarl.experiment.side_evaluations import side_folder
 from benchmarl.experiment.warm_start import WarmStart
 from benchmarl.models import ModelConfig
 from benchmarl.utils import seed_everything
@@ -71,6 +76,7 @@ class Experiment(CallbackNotifier):
         label: str | None = None,
     ) -> None:
         super().__init__(self, [] if callbacks is None else callbacks)
+        check_overrides(self, self.callbacks)
         if isinstance(task, Task):
             warnings.warn(f"Using the defaults of {task}. Pass .get_from_yaml().", stacklevel=2)
             task = task.get_task()
@@ -90,6 +96,7 @@ class Experiment(CallbackNotifier):
         if not self._evaluates_only:
             ranks.join()
         self._persistence = Persistence(self)
+        self._persistence.provenance.code = code_digests(self._settings(), self.callbacks)
         self._persistence.read_checkpoint()
         self._cleanup = ExitStack()
         seed_everything(self.seed)
@@ -98,8 +105,8 @@ class Experiment(CallbackNotifier):
             self._name_the_run()
             self._read_task()
             self._build_learning_parts()
-            warm_start = WarmStart(self)
             self._build_playing_parts()
+            warm_start = WarmStart(self)
             self._open_outputs()
             self._notify("on_setup")
             warm_start.apply()
@@ -121,19 +128,28 @@ class Experiment(CallbackNotifier):
         try:
             if self._cannot_write is not None:
                 raise self._cannot_write
+            check_overrides(self, self.callbacks)
             self.config.validate(self.on_policy)
             self._claim_folder()
             with using_threads(self.config.n_threads):
                 TrainingLoop(self).run()
+        except NonFiniteError as error:
+            self._record_divergence(error)
+            raise
         finally:
             self.close()
 
     def evaluate(self) -> None:
-        """Play one evaluation and log it. Evaluations in the result file are never replaced."""
+        """Play one evaluation and log it. Evaluations in the result file are never replaced.
+
+        With another task, seed or opponent than in training, it is logged under ``evaluations/``.
+        """
         if self._cannot_write is not None:
             warnings.warn(f"{self._cannot_write} This evaluation is not logged.", stacklevel=2)
-        self._evaluate()
-        self.logger.commit()
+        changes = self._persistence.provenance.changes_to_the_measure(self._settings())
+        with self._logging_apart(changes) if changes and self._writes else nullcontext():
+            self._evaluate()
+            self.logger.commit()
 
     def close(self) -> None:
         """Shut down environments and loggers, remove on-disk buffers, and free the run folder."""
@@ -161,6 +177,30 @@ class Experiment(CallbackNotifier):
     def _settings(self) -> RunSettings:
         fields = dataclasses.fields(RunSettings)
         return RunSettings(**{field.name: getattr(self, field.name) for field in fields})
+
+    def _record_divergence(self, error: NonFiniteError) -> None:
+        """Or a report would rank the method on the seeds that survived."""
+        if self._writes:
+            with suppress(OSError):
+                self._persistence.write_config(diverged=str(error))
+                if self.logger.json_writer is not None:
+                    self.logger.json_writer.write_unfinished()
+
+    @contextmanager
+    def _logging_apart(self, changes: Mapping[str, Plain]) -> Iterator[None]:
+        own = self.logger
+        config = copy.copy(self.config)
+        config.loggers, config.create_json = ["csv"], False
+        folder = side_folder(self.folder_name, self.total_frames, changes)
+        names = (own.algorithm_name, own.environment_name, own.task_name, own.model_name)
+        self.logger = Logger(
+            folder.name, folder.parent, config, *names, self.group_map, self.seed, "", {}
+        )
+        try:
+            yield
+        finally:
+            self.logger = own
+        print(f"Its settings differ from the training's, so this evaluation is in {folder}")
 
     def _name_the_run(self) -> None:
         self.algorithm_name = _name_of(self.algorithm_config)
@@ -268,6 +308,8 @@ class Experiment(CallbackNotifier):
         }
         training = {**shared, "the number of environments": copies}
         evaluation = {**shared, "episodes": config.evaluation_episodes}
+        if edited_at := self._persistence.provenance.task_edited_at():
+            evaluation["code"] = edited_at
         if config.opponents:
             training["experiment.opponents"] = line_up.described(evaluation=False)
             evaluation[EVALUATED_AGAINST] = line_up.described(evaluation=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from benchmarl._core.secrets import masked
 from benchmarl._core.settings import Settings
 from benchmarl.errors import CheckpointError
 from benchmarl.experiment.run_config import RunSettings
@@ -63,7 +64,7 @@ def check_spaces_fit(
 
 def changes(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[tuple[str, Any, Any]]:
     """Each dotted key whose value differs. A setting that only one side has is no change."""
-    before, after = dict(_flatten(then, "")), dict(_flatten(now, ""))
+    before, after = (dict(_flatten(masked(side), "")) for side in (then, now))
     for key, value in after.items():
         if key in before and before[key] != value:
             yield key, before[key], value

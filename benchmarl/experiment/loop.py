@@ -15,7 +15,7 @@ from benchmarl.experiment.finite import check_steps
 from benchmarl.experiment.metrics import final_info_metrics
 from benchmarl.experiment.origins import record_origins
 from benchmarl.experiment.persistence import crossed
-from benchmarl.results.intervals import estimate_mean
+from benchmarl.results.episode_means import episode_mean
 from benchmarl.results.result_file import ABSOLUTE_METRICS
 
 
@@ -173,5 +173,5 @@ def _must_stop(stop: StopRequest) -> bool:
 
 
 def _describe(returns: Tensor) -> str:
-    estimate = estimate_mean(returns.tolist())
+    estimate = episode_mean(returns.tolist())
     return f"{estimate.mean:.4g} (95% interval: {estimate.interval()}; {len(returns)} episodes)"

@@ -13,18 +13,19 @@ from benchmarl.errors import CheckpointError
 from benchmarl.experiment import fit
 from benchmarl.experiment.checkpoint import (
     CHECKPOINTS,
+    OTHER_RANKS,
     load_checkpoint,
     load_newest,
+    rewrite_checkpoint,
     save_checkpoint,
 )
 from benchmarl.experiment.checks import check_device
 from benchmarl.experiment.finite import check_weights
 from benchmarl.experiment.policy_record import CLOSING_BEST
-from benchmarl.experiment.run_config import run_document
+from benchmarl.experiment.provenance import Provenance
+from benchmarl.experiment.run_config import read_run_document, run_document
 from benchmarl.experiment.run_folder import folder_of
 from benchmarl.experiment.run_state import RunState
-
-_OTHER_RANKS = "other_ranks"
 
 
 def crossed(before: int, after: int, interval: int) -> bool:
@@ -55,6 +56,7 @@ class Persistence:
         self._saved_settings: dict[str, Any] | None = None
         self._spared_until = -1
         self._caveats: list[str] = []
+        self.provenance = Provenance()
 
     def read_checkpoint(self) -> None:
         """Open ``restore_file`` before anything is built, so that a bad one fails at once."""
@@ -73,10 +75,14 @@ class Persistence:
         if self.pending is not None:
             fit.check_settings_fit(self.pending["run"]["settings"], self._experiment._settings())
             self.pending = self._own_part(self.pending)
+        if self.restored_from is not None:
+            self.provenance.same_code = read_run_document(self.restored_from)["same_code"]
+        if self.pending is not None:  # the evaluator is built with what this says of the task
+            self.provenance.load(self.pending["run"], self.pending["state"]["total_frames"])
 
     def _own_part(self, state: dict[str, Any]) -> dict[str, Any]:
         """A data-parallel run saves the other ranks' states inside rank 0's."""
-        states = [state, *state.pop(_OTHER_RANKS, ())]
+        states = [state, *state.pop(OTHER_RANKS, ())]
         if ranks.count() > len(states):
             raise CheckpointError(
                 f"The checkpoint has the episodes and buffers of {len(states)} process(es), "
@@ -102,6 +108,7 @@ class Persistence:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._caveats += self.state.restore(state, self.last_checkpoint)
         self._logs, self._saved_settings = state["run"]["logs"], state["run"]["settings"]
+        self.provenance.load(state["run"], state["state"]["total_frames"])
         self._must_rewind = True
 
     def check_seed(self) -> None:
@@ -116,6 +123,9 @@ class Persistence:
         """Make the folder match the loaded state. Until now, its history was only read."""
         experiment, rewinds = self._experiment, self._must_rewind
         ranks.of_all(None)  # wait, so that no file moves while a rank still reads it
+        if edited := self.provenance.edited():
+            self._caveats.append(f"The code differs from the checkpoint's: {', '.join(edited)}.")
+        self.provenance.go_on_with(experiment._settings())
         if rewinds and experiment._writes:
             self._rewind()
         # A warm start saves at once, so that a resume never needs the run that it came from.
@@ -146,9 +156,18 @@ class Persistence:
             if kept > (experiment.config.keep_checkpoints_num or math.inf):
                 self._spared_until = frames  # they were saved under a promise to keep them
 
-    def write_config(self) -> None:
+    def write_config(self, diverged: str | None = None) -> None:
+        """`diverged` says why the run cannot go on."""
         experiment = self._experiment
-        experiment._folder.write_config(run_document(experiment.name, experiment._settings()))
+        facts = {
+            "actions": "continuous" if experiment.continuous_actions else "discrete",
+            **self.provenance.describe(),
+            "same_code": self.provenance.same_code,
+        }
+        if diverged is not None:
+            facts["diverged"] = {"frame": experiment.total_frames, "reason": diverged}
+        document = run_document(experiment.name, experiment._settings(), facts)
+        experiment._folder.write_config(document)
 
     def save_if_due(self, frames_before: int) -> None:
         experiment, config = self._experiment, self._experiment.config
@@ -168,7 +187,7 @@ class Persistence:
             check_weights(group, loss, frames)
         state, keep = experiment.state_dict(), experiment.config.keep_checkpoints_num
         if others := ranks.sent_to_first(state):
-            state[_OTHER_RANKS] = others
+            state[OTHER_RANKS] = others
         if ranks.own():
             return
         self.last_checkpoint = save_checkpoint(
@@ -188,9 +207,7 @@ class Persistence:
         if path is None or frames is None or best is None or best is self._saved_best:
             return
         try:
-            state = load_checkpoint(path)
-            state["run"][CLOSING_BEST] = best
-            save_checkpoint(state, self._experiment.folder_name, frames, keep=None)
+            rewrite_checkpoint(path, lambda old: old | {"run": old["run"] | {CLOSING_BEST: best}})
         except CheckpointError as error:
             warnings.warn(f"{error} The checkpoint lacks the best policy.", stacklevel=1)
         else:

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import platform
+from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import psutil
 import torch
 
 from benchmarl._core.formats import FORMAT_VERSION, check_format_version
+from benchmarl._core.migrations import migrate_run_document
 from benchmarl._core.version import __version__
 from benchmarl._core.yaml_files import read_yaml
 from benchmarl.algorithms import AlgorithmConfig
@@ -58,7 +60,8 @@ def checked_label(label: Any) -> str:
     return text
 
 
-def run_document(name: str, settings: RunSettings) -> dict[str, Any]:
+def run_document(name: str, settings: RunSettings, facts: Mapping[str, object]) -> dict[str, Any]:
+    """`facts` are what the settings do not tell, such as the code and the history."""
     versions = {package: metadata.version(package) for package in _RECORDED_PACKAGES}
     versions["torch"] = str(torch.__version__)  # PyPI's metadata leaves out the CUDA build
     hardware = {
@@ -74,6 +77,7 @@ def run_document(name: str, settings: RunSettings) -> dict[str, Any]:
         "name": name,
         **({} if settings.label is None else {"label": settings.label}),
         **settings.describe(),
+        **facts,
         "versions": {"python": platform.python_version(), "benchmarl": __version__, **versions},
         "hardware": hardware,
     }
@@ -84,8 +88,9 @@ def read_run_document(folder: Path) -> dict[str, Any]:
         raise foreign_run(folder)
     if not (folder / CONFIG_FILE).is_file():
         raise CheckpointError(f"{folder} is not a run folder: it has no {CONFIG_FILE}.")
-    document = read_yaml(folder / CONFIG_FILE)
-    check_format_version(document, folder / CONFIG_FILE)
+    stored = read_yaml(folder / CONFIG_FILE)
+    check_format_version(stored, folder / CONFIG_FILE)
+    document: dict[str, Any] = migrate_run_document(stored, stored["format_version"])
     name = document.get("name")
     if not isinstance(name, str) or name != Path(name).name or name in ("", ".."):
         raise CheckpointError(f"{folder / CONFIG_FILE}: the name {name!r} is not a file name.")

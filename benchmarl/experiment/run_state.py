@@ -37,6 +37,7 @@ class RunState:
         state["collector"] = experiment.collector.state_dict()
         state["run"] = {
             "settings": experiment._settings().describe(),
+            **experiment._persistence.provenance.state_dict(experiment._settings()),
             "spaces": self._spaces(),
             "policy": self._policy_record,
             "learner": experiment._learner.state_dict(),

@@ -1,6 +1,7 @@
 """One run's evaluations, in the JSON layout that marl-eval reads."""
 
 import copy
+import functools
 import json
 import os
 import warnings
@@ -32,6 +33,7 @@ class JsonWriter:
         self.path = Path(folder) / name
         self.run_data: dict[str, Any] = {}
         self._seed_key = f"seed_{seed}"
+        self._names = (environment_name, task_name, algorithm_name, self._seed_key)
         self.data = {
             environment_name: {task_name: {algorithm_name: {self._seed_key: self.run_data}}}
         }
@@ -45,20 +47,30 @@ class JsonWriter:
         self._save()
 
     def _save(self) -> None:
-        if self.run_data:
-            replace_text(self.path, json.dumps(self.data, indent=2) + "\n")
-        else:
-            self.path.unlink(missing_ok=True)
+        replace_text(self.path, json.dumps(self.data, indent=2) + "\n")
 
 
 class ResultFile(JsonWriter):
     """Adds what a run needs to go on after a resume, and to finish. That is not public."""
 
     _is_of_another_seed = False
+    _written: tuple[int, ...] | None = None  # the file's identity after our last write
+
+    @functools.cached_property
+    def _lines(self) -> dict[str, str]:
+        """Each evaluation as JSON. Encoding them all at each write would take quadratic time."""
+        return {}
+
+    def write(
+        self, total_frames: int, metrics: Mapping[str, Iterable[Any]], evaluation_step: int
+    ) -> None:
+        self._lines.pop(f"step_{evaluation_step}", None)
+        super().write(total_frames, metrics, evaluation_step)
 
     def append(self, total_frames: int, metrics: Mapping[str, Iterable[Any]], due: int) -> None:
         """Add an evaluation as step `due` or the next free one, unless the history is past it."""
-        self.read_back()  # another experiment of this process may have trained on
+        if self._identity() != self._written:  # another experiment of this process trained on
+            self.read_back()
         if self._is_of_another_seed:
             return
         trained = {key: one for key, one in self.evaluations().items() if one["step_count"] > 0}
@@ -71,8 +83,12 @@ class ResultFile(JsonWriter):
 
     def replace(self, evaluations: Mapping[str, Any]) -> None:
         self.run_data.clear()
+        self._lines.clear()
         self.run_data.update(copy.deepcopy(evaluations))
-        self._save()
+        if self.run_data:
+            self._save()
+        else:
+            self.path.unlink(missing_ok=True)
 
     def read_back(self) -> None:
         """Take over the file's history, if there is one. A checkpoint can mend a damaged file."""
@@ -92,7 +108,27 @@ class ResultFile(JsonWriter):
     def write_absolute(self, metrics: Mapping[str, Iterable[Any]]) -> None:
         """Record the best policy's fresh episodes, which marks the run as finished."""
         self.run_data[ABSOLUTE_METRICS] = _as_lists(metrics)
+        self._lines.pop(ABSOLUTE_METRICS, None)
         self._save()
+
+    def write_unfinished(self) -> None:
+        """Even with no evaluation, so that a report finds the run."""
+        self.run_data.pop(ABSOLUTE_METRICS, None)
+        self._save()
+
+    def _save(self) -> None:
+        for key in self.run_data.keys() - self._lines.keys():
+            self._lines[key] = f"  {json.dumps(key)}: {json.dumps(self.run_data[key])}"
+        lines = ",\n".join(self._lines[key] for key in self.run_data)
+        opening = "".join(f"{{{json.dumps(name)}: " for name in self._names)
+        replace_text(self.path, f"{opening}{{\n{lines}\n}}{'}' * len(self._names)}\n")
+        self._written = self._identity()
+
+    def _identity(self) -> tuple[int, ...] | None:
+        if not self.path.exists():
+            return None
+        status = self.path.stat()
+        return status.st_ino, status.st_mtime_ns, status.st_size
 
 
 def _as_lists(metrics: Mapping[str, Iterable[Any]]) -> dict[str, list[float]]:

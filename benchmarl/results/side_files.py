@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import functools
+import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,6 +12,9 @@ from typing import Any
 import numpy as np
 
 from benchmarl._core.formats import FORMAT_VERSION, GRID_RECORD_VERSION, check_format_version
+from benchmarl._core.history import of_section
+from benchmarl._core.migrations import migrate_run_document
+from benchmarl._core.secrets import masked
 from benchmarl._core.yaml_files import read_settings, read_yaml
 from benchmarl.conf import CONF_FOLDER
 from benchmarl.errors import UsageError
@@ -21,6 +25,7 @@ _UNREADABLE = "These settings cannot be read, so they tell no runs apart:"
 _CLASS_REPR = re.compile(r"<class '(?:[^']*\.)?([^'.]*)'>")
 _OBJECT_REPR = re.compile(r"<(?:function )?([\w.<>]+)[^<>']* at 0x[0-9a-fA-F]+>")
 _SECTIONS = ("task", "algorithm", "model", "critic_model", "experiment")
+_NOT_SETTINGS = ("actions", "code", "history", "same_code", "diverged")
 
 
 class SideFiles:
@@ -35,6 +40,17 @@ class SideFiles:
         """None if the run has no record of them."""
         document = self._document or self._read_hyperparameters()
         return flat_settings(document) if document else None
+
+    def actions(self) -> str | None:
+        """``continuous`` or ``discrete``; None if the run did not record it."""
+        kind = self._document.get("actions")
+        return kind if kind in ("continuous", "discrete") else None
+
+    def diverged_at(self) -> float | None:
+        """The frame at which the run met a NaN or an infinity."""
+        record = self._document.get("diverged")
+        frame = record.get("frame") if isinstance(record, dict) else None
+        return frame if isinstance(frame, int | float) else None
 
     def grid_record(self) -> dict[str, Any]:
         """What a grid knows of the run beyond its settings; empty if no grid made it."""
@@ -52,7 +68,7 @@ class SideFiles:
         node: Any = self._document
         for key in ("experiment", "opponents"):
             node = node.get(key) if isinstance(node.get(key), dict) else {}
-        players = {printable(group): _fixed_player(entry) for group, entry in node.items()}
+        players = {printable(group): _fixed_player(masked(entry)) for group, entry in node.items()}
         return {group: player for group, player in sorted(players.items()) if player}
 
     def frames_trained(self) -> float:
@@ -93,7 +109,8 @@ class SideFiles:
                 return {}  # another run's
             self._logs = self._folder / name  # the result file was renamed
         _refuse_newer(document, path, FORMAT_VERSION)
-        return document
+        version = document["format_version"]
+        return migrate_run_document(document, version) if type(version) is int else document
 
     def _read_hyperparameters(self) -> dict[str, Any]:
         """BenchMARL's config.pkl would run code, but its CSV logger lists the same settings."""
@@ -114,8 +131,32 @@ class SideFiles:
 
 
 def flat_settings(document: Mapping[str, Any]) -> dict[str, str]:
-    """Dotted key to value as text."""
-    return dict(_flattened(document, ""))
+    """Dotted key to value as text, with ``task.code`` and ``algorithm.code`` where recorded.
+
+    What a resume changed reads as in ``0.1 until 6400 then 0.01``.
+    """
+    sections = {key: one for key, one in document.items() if key not in _NOT_SETTINGS}
+    flat = dict(_flattened(masked(sections), "")) | _code_of(document.get("code"))
+    history = document.get("history")
+    for phase in reversed(history) if isinstance(history, list) else ():
+        if isinstance(phase, dict) and isinstance(phase.get("settings"), dict):
+            code = _code_of(phase.get("code"))
+            earlier = {
+                key: one for key, one in code.items() if not flat.get(key, "").startswith(one)
+            }
+            earlier |= {printable(key): _text(one) for key, one in phase["settings"].items()}
+            for key, value in earlier.items():
+                flat[key] = f"{value} until {_text(phase.get('until_frame'))} then {flat.get(key)}"
+    return flat
+
+
+def _code_of(code: object) -> dict[str, str]:
+    if not isinstance(code, dict):
+        return {}
+    texts = {section: _text(of_section(code, section)) for section in ("task", "algorithm")}
+    return {
+        f"{key}.code": hashlib.sha256(one.encode()).hexdigest()[:6] for key, one in texts.items()
+    }
 
 
 @functools.cache

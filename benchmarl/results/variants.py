@@ -4,20 +4,19 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
-from benchmarl._core.incidental import INCIDENTAL
+from benchmarl._core.incidental import NEUTRAL_SETTINGS
 from benchmarl.errors import UsageError
 from benchmarl.results.notes import Notes
 from benchmarl.results.reader import Run
 from benchmarl.results.side_files import packaged_defaults
 
-# The experiment settings that change neither what is learned nor what a score means.
-NEUTRAL_SETTINGS = INCIDENTAL | {
-    "experiment.create_json",
-    *(f"experiment.evaluation{part}" for part in ("", "_interval", "_episodes", "_static")),
-}
 _OF_AN_ALGORITHM = ("algorithm", "model", "experiment")
 _MOST_KEYS_SHOWN = 3
 _LONGEST_VALUE = 40
+_EDITED = (
+    "These ran with different code or simulator versions, and are kept apart. "
+    "If that changed no result, add --accept-code:"
+)
 
 Key = TypeVar("Key", bound=Hashable)
 Item = TypeVar("Item")
@@ -42,11 +41,14 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 def split_tasks(runs: Sequence[Run], notes: Notes) -> None:
     """Extend `task` by the settings that differ."""
     for task, same in grouped(runs, lambda run: run.task).items():
+        _assume_code(same, "task", notes)
         if keys := differing(same, ("task",)):
             for run, suffix in _suffixes(same, keys).items():
                 run.task = f"{task} ({suffix})"
             sentence = "These tasks ran with different settings, and each counts as its own task:"
             notes.add(sentence, f"{task} ({', '.join(keys)})")
+            if "task.code" in keys:
+                notes.add(_EDITED, task)
 
 
 def split_lines(runs: Sequence[Described], notes: Notes, also: Sequence[str] = ()) -> None:
@@ -55,18 +57,41 @@ def split_lines(runs: Sequence[Described], notes: Notes, also: Sequence[str] = (
         # A grid keeps the runs of an algorithm without a critic when critic_model changes.
         lacks_a_critic = all(run.grid_record.get("unused_critic") for run in same)
         sections = [*_OF_AN_ALGORITHM, *also, *([] if lacks_a_critic else ["critic_model"])]
+        for section in ("algorithm", *also):
+            _assume_code(same, section, notes)
         anywhere = differing(same, sections)
         by_task = grouped(same, lambda run: run.task).values()
         on_one_task = {key for part in by_task for key in differing(part, sections)}
         if keys := [key for key in anywhere if key in on_one_task]:
             for run, suffix in _suffixes(same, keys).items():
                 run.algorithm = f"{algorithm} ({suffix})"
+            if any(key.endswith(".code") for key in keys):
+                notes.add(_EDITED, algorithm)
         if between := [key for key in anywhere if key not in on_one_task]:
             sentence = "These settings differ only between tasks, so they do not split a line:"
             notes.add(sentence, f"{algorithm} ({', '.join(between)})")
     unknown = [run for run in runs if run.settings is None]
     if 0 < len(unknown) < len(runs):
         notes.add("These runs have no record of their settings to compare:", *unknown)
+
+
+def forget_code(runs: Sequence[Described]) -> None:
+    """The user says that no edit changed a result."""
+    for run in runs:
+        for key in ("task.code", "algorithm.code") if run.settings else ():
+            (run.settings or {}).pop(key, None)
+
+
+def _assume_code(runs: Sequence[Described], section: str, notes: Notes) -> None:
+    """Runs with no record of their code join the others, if those agree."""
+    key, recorded = f"{section}.code", [run.settings for run in runs if run.settings is not None]
+    known = {settings[key] for settings in recorded if key in settings}
+    unknown = [run for run in runs if run.settings is not None and key not in run.settings]
+    if known and unknown:
+        notes.add("These runs have no record of their code to compare:", *unknown)
+        assumed = known.pop() if len(known) == 1 else "unknown"
+        for settings in recorded:
+            settings.setdefault(key, assumed)
 
 
 def refuse_duplicates(runs: Sequence[Run]) -> None:

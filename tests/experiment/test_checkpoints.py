@@ -66,7 +66,7 @@ def test_a_checkpoint_holds_only_the_filled_part_of_the_buffer():
 
 def test_the_config_records_versions_and_hardware():
     document = yaml.safe_load((make().folder_name / "config.yaml").read_text())
-    assert document["format_version"] == 1
+    assert document["format_version"] == 2
     assert document["versions"]["torch"] == torch.__version__
     assert document["hardware"]["torch_threads"] == torch.get_num_threads()
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from benchmarl._core.incidental import NEUTRAL_SETTINGS
 from benchmarl._core.settings import field_names
 from benchmarl.errors import UsageError
 from benchmarl.experiment import ExperimentConfig
 from benchmarl.models import GruConfig, MlpConfig, SequenceModelConfig
-from benchmarl.results.variants import NEUTRAL_SETTINGS
 from tests.results.studies import noted, report_on, write_run
 from tests.support import results, train
 

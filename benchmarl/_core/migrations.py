@@ -1,0 +1,90 @@
+"""Bringing what an older release stored to the current format, as it is read.
+
+Reports use this too, so it imports no torch.
+"""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from benchmarl._core.formats import FORMAT_VERSION
+
+Plain: TypeAlias = "None | bool | int | float | str | list[Plain] | dict[str, Plain]"
+Document: TypeAlias = dict[str, Plain]
+
+# Settings that format 2 added, at the values under which format 1 behaved. A task is known by its
+# class, and a config by one of its fields, so that users' subclasses are found too.
+_TASKS_OF_1: dict[str, Document] = {}
+_CONFIGS_OF_1: dict[str, Document] = {}
+# In format 1, all the environments of these VMAS tasks shared a random draw.
+_SHARED_A_DRAW = {
+    *("SIMPLE_ADVERSARY", "SIMPLE_PUSH", "SIMPLE_REFERENCE", "SIMPLE_SPEAKER_LISTENER"),
+    *("WIND_FLOCKING", "PASSAGE", "JOINT_PASSAGE", "BALL_PASSAGE", "BALL_TRAJECTORY", "GIVE_WAY"),
+}
+
+
+def migrate_settings(settings: Mapping[str, Plain], version: int) -> Document:
+    """A copy of a mapping with a run's ``task``, ``algorithm`` and other sections."""
+    if version >= 2:
+        return dict(settings)
+    return {section: _settings_from_1(node) for section, node in settings.items()}
+
+
+def migrate_run_document(document: Mapping[str, Plain], version: int) -> Document:
+    """``config.yaml``. What format 1 did not record is None."""
+    migrated = migrate_settings(document, version)
+    if version < 2:
+        migrated |= {"actions": None, "code": _code_of_1(migrated), "history": [], "same_code": []}
+    return migrated | {"format_version": FORMAT_VERSION}
+
+
+def migrate_checkpoint(state: Document, version: int) -> None:
+    """In place, with those of other ranks and of frozen opponents inside it."""
+    if version < 2:
+        _checkpoint_from_1(state)
+    state["format_version"] = FORMAT_VERSION
+    others = state.get("other_ranks")
+    frozen = [
+        _at(one, "checkpoint") for one in _at(state, "collector", "opponents", "frozen").values()
+    ]
+    for inner in [*(others if isinstance(others, list) else ()), *frozen]:
+        if isinstance(inner, dict):
+            migrate_checkpoint(inner, version)
+
+
+def _checkpoint_from_1(state: Document) -> None:
+    run = _at(state, "run")
+    run["settings"] = migrate_settings(_at(run, "settings"), 1)
+    run |= {"code": _code_of_1(_at(run, "settings")), "history": [], "began_with": {}}
+    if "groups" in (policy := _at(run, "policy")):
+        policy |= {"transform_settings": None, "late_groups": []}
+    for memory in (_at(state, "collector", "env_state_dict"), _at(run, "evaluator", "env")):
+        memory["fingerprints"] = {}
+
+
+def _code_of_1(settings: Document) -> Plain:
+    """Unknown, except that some tasks have since been mended, so their scores do not compare."""
+    task = _at(settings, "task")
+    family, name = str(task.get("$task")).rpartition(".")[2], str(task.get("$name"))
+    shuffled = any(task.get(f"randomise_formation_indices{team}") for team in ("", "_blue", "_red"))
+    is_mended = family == "VmasClass" and (name in _SHARED_A_DRAW or shuffled)
+    return {"task.benchmarl": "format 1"} if is_mended else None
+
+
+def _settings_from_1(node: Plain) -> Plain:
+    if isinstance(node, list):
+        return [_settings_from_1(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    added = dict(_TASKS_OF_1.get(str(node.get("$task")).rpartition(".")[2], {}))
+    for field, values in _CONFIGS_OF_1.items():
+        if "$config" in node and field in node:
+            added |= values
+    own = {key: _settings_from_1(value) for key, value in node.items()}
+    return own | {key: value for key, value in added.items() if key not in own}
+
+
+def _at(node: Plain, *keys: str) -> Document:
+    """The mapping at a path, or an empty one."""
+    for key in keys:
+        node = node.get(key) if isinstance(node, dict) else None
+    return node if isinstance(node, dict) else {}
