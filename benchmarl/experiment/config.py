@@ -173,10 +173,8 @@ class ExperimentConfig(Settings):
     opponents: dict[str, Any] = setting(
         {}, "Who plays a group: random, a run folder, module:function, self or past."
     )
-    shared_draws: bool = setting(
-        False,
-        "Let VMAS's training copies share a scenario's random draws, as in BenchMARL.",
-        fixed=True,
+    cooperative: bool = setting(
+        False, "Score all agents as one team, even where their rewards differ or are opposed."
     )
 
     @classmethod

@@ -153,5 +153,5 @@ init_from_policy: latest
 init_from_groups: null
 # Who plays a group: random, a run folder, module:function, self or past. (a mapping)
 opponents: {}
-# Let VMAS's training copies share a scenario's random draws, as in BenchMARL. (true or false)
-shared_draws: false
+# Score all agents as one team, even where their rewards differ or are opposed. (true or false)
+cooperative: false
