@@ -11,10 +11,14 @@ from benchmarl._core.formats import FORMAT_VERSION
 Plain: TypeAlias = "None | bool | int | float | str | list[Plain] | dict[str, Plain]"
 Document: TypeAlias = dict[str, Plain]
 
-# Settings that format 2 added, at the values under which format 1 behaved. A task is known by its
-# class, and a config by one of its fields, so that users' subclasses are found too.
-_TASKS_OF_1: dict[str, Document] = {}
+# Settings that format 2 added, at the values under which format 1 behaved. A config is known by
+# one of its fields, so that users' subclasses are found too.
 _CONFIGS_OF_1: dict[str, Document] = {}
+# VMAS ignores these settings. Other values than those it acts on are refused.
+_WITHOUT_EFFECT: dict[str, Document] = {
+    "JOINT_PASSAGE_SIZE": {"random_start_angle": False},
+    "WIND_FLOCKING": {"horizon": 100},
+}
 # In format 1, all the environments of these VMAS tasks shared a random draw.
 _SHARED_A_DRAW = {
     *("SIMPLE_ADVERSARY", "SIMPLE_PUSH", "SIMPLE_REFERENCE", "SIMPLE_SPEAKER_LISTENER"),
@@ -57,16 +61,22 @@ def _checkpoint_from_1(state: Document) -> None:
     run |= {"code": _code_of_1(_at(run, "settings")), "history": [], "began_with": {}}
     if "groups" in (policy := _at(run, "policy")):
         policy |= {"transform_settings": None, "late_groups": []}
-    for memory in (_at(state, "collector", "env_state_dict"), _at(run, "evaluator", "env")):
+    evaluator, settings = _at(run, "evaluator"), _at(run, "settings")
+    for memory in (_at(state, "collector", "env_state_dict"), _at(evaluator, "env")):
         memory["fingerprints"] = {}
+        _at(memory, "built_from", "a task setting").update(_task_changes(_at(settings, "task")))
+    _at(evaluator, "env", "built_from")["code"] = 0
+    deterministic = _at(settings, "experiment").get("evaluation_deterministic_actions")
+    evaluator |= {"rivalry": None, "deterministic": deterministic}
 
 
 def _code_of_1(settings: Document) -> Plain:
     """Unknown, except that some tasks have since been mended, so their scores do not compare."""
     task = _at(settings, "task")
     family, name = str(task.get("$task")).rpartition(".")[2], str(task.get("$name"))
-    shuffled = any(task.get(f"randomise_formation_indices{team}") for team in ("", "_blue", "_red"))
-    is_mended = family == "VmasClass" and (name in _SHARED_A_DRAW or shuffled)
+    shuffled = task.get("randomise_formation_indices") and task.get("spawn_in_formation")
+    shared = name in _SHARED_A_DRAW or shuffled
+    is_mended = family in ("MeltingPotClass", "Smacv2Class") or (family == "VmasClass" and shared)
     return {"task.benchmarl": "format 1"} if is_mended else None
 
 
@@ -75,12 +85,20 @@ def _settings_from_1(node: Plain) -> Plain:
         return [_settings_from_1(item) for item in node]
     if not isinstance(node, dict):
         return node
-    added = dict(_TASKS_OF_1.get(str(node.get("$task")).rpartition(".")[2], {}))
-    for field, values in _CONFIGS_OF_1.items():
+    migrated = {key: _settings_from_1(value) for key, value in node.items()}
+    for field, added in _CONFIGS_OF_1.items():
         if "$config" in node and field in node:
-            added |= values
-    own = {key: _settings_from_1(value) for key, value in node.items()}
-    return own | {key: value for key, value in added.items() if key not in own}
+            migrated |= {key: value for key, value in added.items() if key not in node}
+    return migrated | _task_changes(node)
+
+
+def _task_changes(task: Document) -> Document:
+    if {"$task", "force_coop", "max_num_food"} <= task.keys():
+        return {"food_level_inclusive": not task["force_coop"]}  # the rules agree on such food
+    if str(task.get("$task")).endswith(".VmasClass"):
+        ignored = _WITHOUT_EFFECT.get(str(task.get("$name")), {})
+        return {key: value for key, value in ignored.items() if key in task}
+    return {}
 
 
 def _at(node: Plain, *keys: str) -> Document:

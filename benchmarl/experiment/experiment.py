@@ -308,8 +308,7 @@ class Experiment(CallbackNotifier):
         }
         training = {**shared, "the number of environments": copies}
         evaluation = {**shared, "episodes": config.evaluation_episodes}
-        if edited_at := self._persistence.provenance.task_edited_at():
-            evaluation["code"] = edited_at
+        evaluation["code"] = self._persistence.provenance.task_edited_at()
         if config.opponents:
             training["experiment.opponents"] = line_up.described(evaluation=False)
             evaluation[EVALUATED_AGAINST] = line_up.described(evaluation=True)

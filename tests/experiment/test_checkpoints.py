@@ -247,11 +247,11 @@ def test_a_config_that_cannot_be_stored_still_saves_and_restores():
 def test_a_newer_format_is_refused():
     experiment = train()
     path = checkpoint(experiment, 48)
-    torch.save({**torch.load(path), "format_version": 2}, path)
-    with pytest.raises(CheckpointError, match="format version 2.*Upgrade"):
+    torch.save({**torch.load(path), "format_version": 98}, path)
+    with pytest.raises(CheckpointError, match="format version 98.*Upgrade"):
         reload(experiment.folder_name)
-    edit_config(experiment, lambda document: document.update(format_version=3))
-    with pytest.raises(CheckpointError, match="format version 3.*Upgrade"):
+    edit_config(experiment, lambda document: document.update(format_version=99))
+    with pytest.raises(CheckpointError, match="format version 99.*Upgrade"):
         reload(experiment.folder_name)
 
 

@@ -189,7 +189,9 @@ def test_no_checkpoint_is_replaced_or_removed_while_it_is_mapped(algorithm, monk
     touched = []
 
     def watch(name, position):
-        def call(*arguments, real=getattr(os, name), **options):
+        real = getattr(os, name)
+
+        def call(*arguments, **options):
             if (path := str(arguments[position])).endswith(".pt"):
                 touched.append(f"{path}\n" in Path("/proc/self/maps").read_text())
             return real(*arguments, **options)
