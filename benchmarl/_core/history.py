@@ -7,6 +7,7 @@ from benchmarl._core.migrations import Plain
 
 Code: TypeAlias = dict[str, str]  # a module's digest or a package's version, by section and name
 BUDGETS = ("experiment.max_n_frames", "experiment.max_n_iters")
+PROCESSES = "experiment.processes"  # torchrun sets it, and it multiplies the batch
 
 
 class Phase(TypedDict):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarl._core import ranks
+from benchmarl._core.history import PROCESSES
 from benchmarl.errors import CheckpointError
 from benchmarl.experiment import fit
 from benchmarl.experiment.checkpoint import (
@@ -54,6 +55,7 @@ class Persistence:
         self._saved_best: dict[str, Any] | None = None
         self._saved_at = time.monotonic()
         self._saved_settings: dict[str, Any] | None = None
+        self._saved_processes: int | None = None
         self._spared_until = -1
         self._caveats: list[str] = []
         self.provenance = Provenance()
@@ -88,6 +90,7 @@ class Persistence:
                 f"The checkpoint has the episodes and buffers of {len(states)} process(es), "
                 f"too few for {ranks.count()}. Resume it with that many."
             )
+        self._saved_processes = len(states)
         if ranks.count() < len(states):
             self._caveats.append(
                 f"The run had {len(states)} processes and now has {ranks.count()}, so its batches "
@@ -125,7 +128,10 @@ class Persistence:
         ranks.of_all(None)  # wait, so that no file moves while a rank still reads it
         if edited := self.provenance.edited():
             self._caveats.append(f"The code differs from the checkpoint's: {', '.join(edited)}.")
-        self.provenance.go_on_with(experiment._settings())
+        shrunk = self._saved_processes not in (None, ranks.count())
+        self.provenance.go_on_with(
+            experiment._settings(), {PROCESSES: self._saved_processes} if shrunk else {}
+        )
         if rewinds and experiment._writes:
             self._rewind()
         # A warm start saves at once, so that a resume never needs the run that it came from.
@@ -161,6 +167,7 @@ class Persistence:
         experiment = self._experiment
         facts = {
             "actions": "continuous" if experiment.continuous_actions else "discrete",
+            "processes": ranks.count(),
             **self.provenance.describe(),
             "same_code": self.provenance.same_code,
         }

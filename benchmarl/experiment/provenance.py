@@ -70,8 +70,8 @@ class Provenance:
         ]
         return max(ends, default=0)
 
-    def go_on_with(self, settings: RunSettings) -> None:
-        """Training begins. What differs from before ends a phase."""
+    def go_on_with(self, settings: RunSettings, also: Mapping[str, Plain]) -> None:
+        """Training begins. What differs from before ends a phase; `also` has more old values."""
         ignored = {*NEUTRAL_SETTINGS, *_SPENT, *(() if _follows_the_budget(settings) else BUDGETS)}
         changed = {
             key: then
@@ -79,6 +79,7 @@ class Provenance:
             if key not in ignored and not key.endswith("$task")
             if settings.algorithm_config.has_critic() or not key.startswith("critic_model")
         }
+        changed |= also
         code = self._trained_code if self.edited() else None
         if self._frames and (changed or code is not None):
             self._history.append({"until_frame": self._frames, "settings": changed, "code": code})

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from benchmarl._core.formats import FORMAT_VERSION, GRID_RECORD_VERSION, check_format_version
-from benchmarl._core.history import of_section
+from benchmarl._core.history import PROCESSES, of_section
 from benchmarl._core.migrations import migrate_run_document
 from benchmarl._core.secrets import masked
 from benchmarl._core.yaml_files import read_settings, read_yaml
@@ -25,7 +25,7 @@ _UNREADABLE = "These settings cannot be read, so they tell no runs apart:"
 _CLASS_REPR = re.compile(r"<class '(?:[^']*\.)?([^'.]*)'>")
 _OBJECT_REPR = re.compile(r"<(?:function )?([\w.<>]+)[^<>']* at 0x[0-9a-fA-F]+>")
 _SECTIONS = ("task", "algorithm", "model", "critic_model", "experiment")
-_NOT_SETTINGS = ("actions", "code", "history", "same_code", "diverged")
+_NOT_SETTINGS = ("actions", "processes", "code", "history", "same_code", "diverged")
 
 
 class SideFiles:
@@ -137,6 +137,8 @@ def flat_settings(document: Mapping[str, Any]) -> dict[str, str]:
     """
     sections = {key: one for key, one in document.items() if key not in _NOT_SETTINGS}
     flat = dict(_flattened(masked(sections), "")) | _code_of(document.get("code"))
+    if document.get("processes", 1) != 1:
+        flat[PROCESSES] = _text(document["processes"])
     history = document.get("history")
     for phase in reversed(history) if isinstance(history, list) else ():
         if isinstance(phase, dict) and isinstance(phase.get("settings"), dict):
@@ -146,7 +148,9 @@ def flat_settings(document: Mapping[str, Any]) -> dict[str, str]:
             }
             earlier |= {printable(key): _text(one) for key, one in phase["settings"].items()}
             for key, value in earlier.items():
-                flat[key] = f"{value} until {_text(phase.get('until_frame'))} then {flat.get(key)}"
+                flat[key] = (
+                    f"{value} until {_text(phase.get('until_frame'))} then {flat.get(key, 1)}"
+                )
     return flat
 
 

@@ -224,3 +224,9 @@ def test_each_evaluation_is_encoded_once_and_never_read_back(monkeypatch):
         file.append(10 * step, {"return": [step]}, step)
     assert sum(isinstance(one, dict) for one in encoded) == 20
     assert json.loads(file.path.read_text()) == file.data
+
+
+def test_runs_of_other_numbers_of_processes_are_other_lines():
+    train(), (path := train(seed=1).folder_name / "config.yaml")
+    path.write_text(path.read_text().replace("processes: 1", "processes: 2"))
+    assert set(report_on(".").summary) == {"mappo (no experiment.processes)", "mappo (processes=2)"}
