@@ -6,8 +6,8 @@ from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from benchmarl._core.interpolation import plain_values
 from benchmarl._core.settings import check_names, field_values, from_values
 from benchmarl._hydra_store import ENSEMBLE
 from benchmarl.algorithms import AlgorithmConfig, EnsembleAlgorithmConfig, algorithm_config_registry
@@ -154,13 +154,7 @@ def _model_config(values: dict[str, Any], section: str) -> ModelConfig:
 
 
 def _values(cfg: DictConfig) -> dict[str, Any]:
-    try:
-        values: Any = OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True)
-    except MissingMandatoryValue as error:
-        raise UsageError(f"{error.full_key} has no default, so it needs a value.") from error
-    except OmegaConfBaseException as error:
-        raise UsageError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
-    return values
+    return plain_values(cfg)
 
 
 def _schema_of(cfg: DictConfig, kind: type) -> Any:

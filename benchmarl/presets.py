@@ -5,17 +5,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from benchmarl._core.defaults_lists import config_folders
+from benchmarl._core.interpolation import resolved
 from benchmarl._core.names import unknown_name
 from benchmarl._core.settings import from_values
-from benchmarl._core.yaml_files import read_yaml
+from benchmarl._core.yaml_files import read_settings
 from benchmarl.algorithms import AlgorithmConfig, EnsembleAlgorithmConfig, algorithm_config_registry
 from benchmarl.conf import CONF_FOLDER
+from benchmarl.errors import UsageError
 from benchmarl.experiment import ExperimentConfig
 from benchmarl.models import ModelConfig, model_config_registry
 
 __all__ = ["Preset", "get_preset", "preset_names"]
 
-_PRESETS, _DETAILS = CONF_FOLDER / "preset", CONF_FOLDER / "preset_details"
+_DETAILS = CONF_FOLDER / "preset_details"
+_SECTIONS = ("experiment", "algorithm", "model", "critic_model")
 
 
 @dataclasses.dataclass
@@ -29,7 +33,8 @@ class Preset:
 
 
 def preset_names() -> list[str]:
-    return sorted(path.stem for path in _PRESETS.glob("*.yaml"))
+    """The packaged ones, and those in ``./conf/preset``."""
+    return sorted(_files())
 
 
 def get_preset(
@@ -40,7 +45,12 @@ def get_preset(
     A mapping from groups to algorithms gives an ensemble.
     """
     specific = _details(name, "algorithm", algorithm if isinstance(algorithm, str) else "ensemble")
-    common = _values(_PRESETS / name)
+    common = resolved(_values(_files()[name]))
+    if others := common.keys() - {*_SECTIONS}:
+        raise UsageError(
+            f"{_files()[name]} sets {min(others)!r}, but here a preset can hold only "
+            f"{', '.join(_SECTIONS)}."
+        )
 
     def section(key: str) -> dict[str, Any]:
         return {**common.get(key, {}), **specific.get(key, {})}
@@ -67,16 +77,14 @@ def _details(name: str, *choice: str) -> dict[str, Any]:
     """What a preset holds for one algorithm or model."""
     if name not in preset_names():
         raise unknown_name("preset", name, preset_names())
-    return _values(_DETAILS.joinpath(name, *choice))
+    return _values(Path(f"{_DETAILS.joinpath(name, *choice)}.yaml"))
 
 
-def _values(stem: Path) -> dict[str, Any]:
-    """A file's values, over those of the files beside it that its ``defaults`` list names."""
-    path = stem.with_suffix(".yaml")
-    if not path.is_file():
-        return {}
-    values = read_yaml(path)
-    for name in values.pop("defaults", ()):
-        for section, inherited in _values(stem.with_name(name)).items():
-            values[section] = {**inherited, **values.get(section, {})}
-    return values
+def _values(path: Path) -> dict[str, Any]:
+    return read_settings(path, "preset") if path.is_file() else {}
+
+
+def _files() -> dict[str, Path]:
+    """As on the command line, a packaged preset wins over a user's of the same name."""
+    folders = reversed([CONF_FOLDER, *config_folders()])
+    return {path.stem: path for folder in folders for path in folder.glob("preset/*.yaml")}

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import torch
 
+from benchmarl._core.interpolation import as_written
 from benchmarl._core.names import import_dotted
 from benchmarl._core.randomness import keeping_generators, seed_generators
 from benchmarl._core.yaml_files import read_settings
@@ -29,7 +30,7 @@ def local_seed() -> Iterator[None]:
 
 # Extensions written for BenchMARL import these two.
 def _read_yaml_config(config_file: str) -> dict[str, Any]:
-    return read_settings(config_file)
+    return as_written(read_settings(config_file))
 
 
 def _class_from_name(name: str) -> Any:

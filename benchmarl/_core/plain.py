@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 
+from benchmarl._core.environment_text import FromEnvironment
+
 _TAG = "__benchmarl__"
 _SCALARS = (type(None), bool, int, float, complex, str, bytes)
 _TORCH_VALUES = (torch.Size, torch.device, torch.dtype)
@@ -20,6 +22,8 @@ def to_plain(value: Any, where: str = "state") -> Any:
     kind = type(value)
     if kind in _SCALARS or kind in _TORCH_VALUES or kind in (torch.Tensor, torch.nn.Parameter):
         return value
+    if isinstance(value, FromEnvironment):
+        return str(value)
     if isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value):
         return value.as_subclass(torch.Tensor)
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":

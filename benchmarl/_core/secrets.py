@@ -52,8 +52,14 @@ def masked(node: Node, key: object = "") -> Node:
 def masked_value(value: object, key: object) -> object:
     """Of one number or text."""
     if isinstance(value, str):
-        return MASK if value and is_secret_name(key) else _without_url_secrets(value)
+        if value and is_secret_name(key):
+            return MASK
+        return _without_url_secrets(getattr(value, "template", value))
     return MASK if type(value) is int and _CREDENTIAL.search(_words(key)) else value
+
+
+def was_masked(text: str, key: object) -> bool:
+    return MASK in text and masked_value(text.replace(MASK, "secret"), key) == text
 
 
 def inner_key(key: object, name: object) -> object:
@@ -103,4 +109,5 @@ def _without_url_secrets(text: str) -> str:
 
 
 def _words(name: object) -> str:
-    return _WORD_START.sub("_", str(name).rpartition(".")[2]).lower()
+    last = re.sub(r"(\.\d+)+$", "", str(name)).rpartition(".")[2]  # a list's items share its key
+    return _WORD_START.sub("_", last).lower()

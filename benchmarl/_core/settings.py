@@ -11,6 +11,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
+from benchmarl._core.defaults_lists import merged
+from benchmarl._core.interpolation import resolved
 from benchmarl._core.names import suggestion
 from benchmarl._core.values import Allowed, checked
 from benchmarl._core.yaml_files import read_settings
@@ -120,10 +122,25 @@ def check_names(section: str, names: Iterable[Any], known: Sequence[str]) -> Non
             raise SettingNameError(f"{section} has no setting {name!r}. {suggestion(name, known)}")
 
 
+def check_arguments(taker: type, names: Iterable[str], known: Sequence[str]) -> None:
+    """Of a built-in algorithm or model, which is given every field of its config."""
+    for name in names:
+        if name not in known:
+            raise SettingNameError(
+                f"{taker.__name__} takes no argument {name!r}. For a new field of a config, return "
+                "from its associated_class() a subclass whose __init__ takes the field out."
+            )
+
+
 def from_values(cls: type[Config], values: Mapping[str, Any], section: str | None = None) -> Config:
     """A checked config from values that a file or a command line gave, over the defaults."""
     section = section or cls._section
+    for name in values.keys() - field_names(cls):
+        if name in inspect.get_annotations(cls) and not name.startswith("_"):
+            raise SettingNameError(f"{cls.__name__} needs @dataclass, or {name!r} is no setting.")
     check_names(section, values, field_names(cls))
+    whole = resolved({**default_values(cls), **values}, cls._section)
+    values = {name: whole[name] for name in values}
     arguments = {}
     for field in dataclasses.fields(cls):
         if field.name in values:
@@ -139,7 +156,7 @@ def from_file(
     """A checked config from a YAML file, merged over `defaults` and the dataclass's own."""
     if path is None:
         return from_values(cls, defaults)
-    values = {**defaults, **read_settings(path)}
+    values = merged(defaults, read_settings(path, cls._section))
     try:
         return from_values(cls, values)
     except UsageError as error:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchmarl._core.names import import_dotted, suggestion
+from benchmarl._core.secrets import masked
 from benchmarl.errors import UsageError
 
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -60,7 +61,7 @@ def checked(key: str, value: Any, kind: Any, allowed: Allowed) -> Any:
     try:
         return _convert(value, kind, allowed)
     except _Unfit as unfit:
-        shown = "has no value" if value is None or value == "" else f"is {value!r:.80}"
+        shown = "has no value" if value is None or value == "" else f"is {masked(value, key)!r:.80}"
         hint = f" {unfit}" if unfit.args else ""
         raise UsageError(f"{key} {shown}, but must be {describe(kind, allowed)}.{hint}") from None
     except UsageError as error:
@@ -157,4 +158,4 @@ def _text(value: Any, allowed: Allowed) -> Any:
     if not allowed.admits(value):
         hint = suggestion(value, allowed.choices)
         raise _Unfit(hint) if hint.endswith("?") else _Unfit
-    return value
+    return str(value) if allowed.choices else value  # a choice is no secret, wherever it came from

@@ -8,6 +8,9 @@ from typing import Any
 
 import yaml
 
+from benchmarl._core.defaults_lists import composed
+from benchmarl._core.interpolation import Expression, as_typed
+from benchmarl._core.secrets import MASK, is_secret_name
 from benchmarl.errors import UsageError
 
 MAX_BYTES = 256 * 1024
@@ -47,6 +50,7 @@ class _Dumper(yaml.SafeDumper):
 
 for _dialect in (_Loader, _Dumper):
     _dialect.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT_FORM, "-+.0123456789")
+_Dumper.add_representer(Expression, lambda dumper, text: dumper.represent_str(str(text)))
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
 
@@ -75,9 +79,13 @@ def read_yaml(path: str | os.PathLike[str]) -> dict[str, Any]:
     return document or {}
 
 
-def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """Like `read_yaml`, without Hydra's ``defaults`` list."""
-    return {key: value for key, value in read_yaml(path).items() if key != "defaults"}
+def read_settings(path: str | os.PathLike[str], group: str = "") -> dict[str, Any]:
+    """A person's file, over those that its ``defaults`` list names. `resolved` finishes it."""
+    values = composed(Path(path), read_yaml, group)
+    try:
+        return as_typed(values)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
 
 
 def to_yaml(document: Any, *, inline: bool = False) -> str:
@@ -114,10 +122,15 @@ def _check_limits(content: bytes) -> None:
             raise yaml.MarkedYAMLError(problem=f"over the limit of {limit}", problem_mark=mark)
 
 
+def _shown(line: bytes) -> str:
+    key, colon, value = line.decode(errors="replace").strip().partition(":")
+    return f"{key}{colon} {MASK}" if is_secret_name(key) else f"{key}{colon}{value}"
+
+
 def _describe(error: yaml.MarkedYAMLError, path: object, content: bytes) -> str:
     line = error.problem_mark.line if error.problem_mark else 0
     text = b"".join(content.splitlines()[line : line + 1])
-    hint = f" The line reads {text.decode(errors='replace').strip():.60}"
+    hint = f" The line reads {_shown(text):.60}"
     if text.lstrip(b" ").startswith(b"\t"):
         hint = " Indent with spaces, not tabs."
     elif any(_NO_BREAK_SPACE in one for one in content.splitlines()[max(line - 1, 0) : line + 1]):

@@ -4,8 +4,8 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import entry_points
-from pathlib import Path
 
+from benchmarl._core.defaults_lists import also_searching
 from benchmarl._core.names import import_dotted, search_working_folder, unknown_name
 from benchmarl._core.version import __version__
 from benchmarl.cli.messages import one_line_messages
@@ -60,7 +60,7 @@ def main(
         config_folder: a further folder of YAML configs to search, before ``./conf``.
     """
     arguments = list(sys.argv[1:] if argv is None else argv)
-    with one_line_messages():
+    with one_line_messages(), also_searching(config_folder):
         if arguments in ([], ["--help"], ["-h"], ["help"]):
             print(_HELP)
             return
@@ -79,4 +79,4 @@ def main(
         else:
             from benchmarl.cli.train import train
 
-            train(arguments, None if config_folder is None else Path(config_folder))
+            train(arguments)

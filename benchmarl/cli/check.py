@@ -3,7 +3,6 @@
 import argparse
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -66,8 +65,7 @@ def check(arguments: Sequence[str]) -> None:
 
 
 def _read(settings: Sequence[str]) -> tuple[TaskClass, int, bool]:
-    folders = [Path("conf")] if Path("conf").is_dir() else []
-    with searching(folders), explained():
+    with searching(), explained():
         with initialize_config_module("benchmarl.conf", version_base=None):
             # The root config wants an algorithm, which plays no part here.
             cfg = compose("config", ["algorithm=ippo", *settings], return_hydra_config=True)

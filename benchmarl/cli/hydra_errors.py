@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from benchmarl._core.names import install_advice, suggestion, unknown_name
+from benchmarl._core.secrets import MASK, is_secret_name
 from benchmarl.algorithms import algorithm_config_registry
 from benchmarl.environments import task_config_registry
 from benchmarl.errors import BenchmarlError, UsageError
@@ -54,10 +55,7 @@ def _explain(error: HydraException) -> BenchmarlError:
     if isinstance(error, MissingConfigException):
         return _missing_config(error)
     if isinstance(error, OverrideParseException):
-        return UsageError(
-            f"Cannot read the argument {error.override!r}. Write key=value with no spaces around "
-            "'=', and quote unusual text twice, as in 'key=\"text (1)\"'."
-        )
+        return unreadable_argument(error.override)
     if missing := re.match(r"You must specify '([^']+)'", text):
         return UsageError(f"Choose {missing[1]}=NAME. 'benchmarl list' shows the names.")
     if ambiguous := re.match(r"Ambiguous value for argument '([^']+)'", text):
@@ -66,6 +64,24 @@ def _explain(error: HydraException) -> BenchmarlError:
             "[brackets], or write the number without commas."
         )
     return UsageError(" ".join(text.split("\n\n")[0].split()))
+
+
+def unreadable_argument(argument: str) -> UsageError:
+    key, equals, _ = argument.partition("=")
+    shown = f"{key}={MASK}" if equals and is_secret_name(key) else argument
+    return UsageError(
+        f"Cannot read the argument {shown!r}. Write key=value with no spaces around "
+        "'=', and quote unusual text twice, as in 'key=\"text (1)\"'."
+    )
+
+
+def check_root_keys(cfg: DictConfig, hydra_node: DictConfig) -> None:
+    """Refuse a setting that has lost its section, unless something refers to it."""
+    for key in map(str, cfg.keys() - {*_GROUPS, "hydra"}):
+        hint = _root_hint(key, cfg)
+        written = f"{OmegaConf.to_container(cfg)} {OmegaConf.to_container(hydra_node)}"
+        if hint.endswith("?") and not re.search(rf"\$\{{[^}}]*\b{re.escape(key)}\b", written):
+            raise UsageError(f"Nothing reads the top-level key '{key}'. {hint}")
 
 
 def _unknown_key(error: OmegaConfBaseException) -> UsageError | None:
@@ -77,15 +93,18 @@ def _unknown_key(error: OmegaConfBaseException) -> UsageError | None:
     if section:
         hint = suggestion(key, known) if known else f"Add a new key as +{section}.{key}=VALUE."
         return UsageError(f"{section} has no setting '{key}'. {hint}")
-    # A setting typed without its section, or a misspelt group.
+    return UsageError(f"There is no setting '{key}'. {_root_hint(key, parent)}")
+
+
+def _root_hint(key: str, root: DictConfig) -> str:
+    """For a setting typed without its section, or a misspelt group."""
     nested = {
         str(name): f"{group!s}.{name!s}"
-        for group, node in parent.items_ex(resolve=False)
+        for group, node in root.items_ex(resolve=False)
         if isinstance(node, DictConfig) and group != "hydra"
         for name in node
     }
-    hint = f"Did you mean '{nested[key]}'?" if key in nested else suggestion(key, _GROUPS)
-    return UsageError(f"There is no setting '{key}'. {hint}")
+    return f"Did you mean '{nested[key]}'?" if key in nested else suggestion(key, _GROUPS)
 
 
 def _missing_config(error: MissingConfigException) -> UsageError:

@@ -1,6 +1,6 @@
 """Where Hydra looks for configs, and how it reads users' files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,9 @@ from hydra.plugins.config_source import ConfigResult
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import OmegaConf
 
+from benchmarl._core.defaults_lists import config_folders
 from benchmarl._core.yaml_files import read_yaml
+from benchmarl.cli.typed_secrets import forgetting_secrets, without_secrets
 
 PACKAGED = "pkg://benchmarl.conf"
 _HEADER_BYTES = 512
@@ -38,7 +40,7 @@ class FileConfigSource(file_config_source.FileConfigSource):
         path = Path(self.path) / self._normalize_file_name(config_path)
         if not path.exists():
             return super().load_config(config_path)
-        document = _with_presets(read_yaml(path))
+        document = without_secrets(_with_presets(read_yaml(path)), config_path)
         header = path.read_bytes()[:_HEADER_BYTES].decode("utf-8-sig", errors="ignore")
         if config_path.startswith("experiment/") and "@package" not in header:
             document.setdefault("defaults", ["/experiment/experiment_config@_here_", "_self_"])
@@ -61,14 +63,17 @@ def _with_presets(document: dict[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def searching(folders: Sequence[Path]) -> Iterator[None]:
-    """Add `folders` and the packaged tree to the search path of any root config."""
+def searching() -> Iterator[None]:
+    """Add the user's folders and the packaged tree to the search path of any root config."""
     Plugins.instance().register(_UserFolders)
     sources = SourcesRegistry.instance().types
     usual, sources["file"] = sources["file"], FileConfigSource
-    _folders[:] = dict.fromkeys([*(f"file://{one.resolve()}" for one in folders), PACKAGED])
+    _folders[:] = dict.fromkeys(
+        [*(f"file://{one.resolve()}" for one in config_folders()), PACKAGED]
+    )
     try:
-        yield
+        with forgetting_secrets():
+            yield
     finally:
         sources["file"] = usual
         _folders.clear()

@@ -5,7 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.plugins import Plugins
 from hydra.plugins.sweeper import Sweeper
+from omegaconf import DictConfig
 from omegaconf.errors import InterpolationResolutionError
 
 from benchmarl._core.names import search_working_folder
@@ -13,6 +17,8 @@ from benchmarl._core.settings import is_ours
 from benchmarl.algorithms import algorithm_config_registry
 from benchmarl.benchmark import preflight
 from benchmarl.benchmark.cell import Cell
+from benchmarl.cli import search_space
+from benchmarl.cli.hydra_errors import check_root_keys
 from benchmarl.environments import task_config_registry
 from benchmarl.errors import UsageError
 from benchmarl.experiment import checks
@@ -50,7 +56,11 @@ class Extensions:
 @contextmanager
 def checking_every_job() -> Iterator[None]:
     """Hydra composes all of a sweep's jobs before it starts one. Check their values then too."""
-    usual = Sweeper.validate_batch_is_legal
+    usual, make_sweeper = Sweeper.validate_batch_is_legal, Plugins.instantiate_sweeper
+
+    def checked_sweeper(plugins: Plugins, **parts: Any) -> Sweeper:
+        _check_sweep(parts["config"], parts["hydra_context"].config_loader)
+        return make_sweeper(plugins, **parts)
 
     def validate(sweeper: Any, batch: Sequence[Sequence[str]]) -> None:
         for overrides in batch:
@@ -58,13 +68,32 @@ def checking_every_job() -> Iterator[None]:
             _check_job(loader.load_sweep_config(sweeper.config, list(overrides)))
 
     Sweeper.validate_batch_is_legal = validate  # type: ignore[method-assign, assignment]
+    Plugins.instantiate_sweeper = checked_sweeper  # type: ignore[method-assign, assignment]
     try:
         yield
     finally:
+        Plugins.instantiate_sweeper = make_sweeper  # type: ignore[method-assign]
         Sweeper.validate_batch_is_legal = usual  # type: ignore[method-assign]
 
 
+def _check_sweep(config: DictConfig, loader: ConfigLoader) -> None:
+    """A search draws its jobs as it goes, and never shows them to the hook above."""
+    sweeper = config.hydra.sweeper
+    params = [f"{key!s}={value}" for key, value in (sweeper.get("params") or {}).items()]
+    parser = OverridesParser.create(config_loader=loader)
+    overrides = parser.parse_overrides([*params, *config.hydra.overrides.task])
+    if sweeper._target_.endswith(".BasicSweeper"):
+        search_space.check_number_of_jobs(overrides)
+    elif sweeper._target_.endswith(".OptunaSweeper"):
+        if sweeper.storage is not None:
+            search_space.check_optuna_storage()
+        search_space.check_search(
+            overrides, lambda job: _check_job(loader.load_sweep_config(config, list(job)))
+        )
+
+
 def _check_job(cfg: Any) -> None:
+    check_root_keys(cfg, cfg.hydra)
     try:
         settings = _run_settings(cfg, cfg.hydra.runtime.choices.get("task", ""))
     except (UsageError, InterpolationResolutionError) as error:

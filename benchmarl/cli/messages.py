@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from benchmarl._core.secrets import redacted
 from benchmarl.errors import BenchmarlError
 
 TRACEBACK_SWITCH = "HYDRA_FULL_ERROR"
@@ -17,13 +18,13 @@ def wants_traceback() -> bool:
 
 
 def report(error: BaseException) -> None:
-    print(f"Error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+    print(f"Error: {redacted(' '.join(str(error).splitlines()))}", file=sys.stderr)
 
 
 @contextmanager
 def one_line_messages() -> Iterator[None]:
     def as_line(message: Any, *location: Any, **source: Any) -> str:
-        return f"Warning: {message}\n"
+        return f"Warning: {redacted(str(message))}\n"
 
     if wants_traceback():
         yield

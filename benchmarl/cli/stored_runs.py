@@ -4,22 +4,21 @@ import argparse
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from hydra.core.override_parser.overrides_parser import OverridesParser
 
+from benchmarl._core.interpolation import as_typed, resolved
 from benchmarl._core.tables import table
-from benchmarl.cli.hydra_errors import explained
-from benchmarl.errors import UsageError
+from benchmarl.cli.arguments import single_values
 from benchmarl.experiment import Experiment
+from benchmarl.experiment.distinct_episodes import count_distinct
 from benchmarl.experiment.reloading import stored_settings
 from benchmarl.experiment.video import FRAMES_PER_SECOND, write_video
 from benchmarl.policies.export.folder import export_policy
 from benchmarl.policies.export.formats import FORMATS
 from benchmarl.policies.render import render_policy
 from benchmarl.policies.reopened import POLICY_CHOICES, ReopenedRun
-from benchmarl.results.intervals import estimate_mean
+from benchmarl.results.episode_means import episode_mean
 
 
 def resume(arguments: Sequence[str]) -> None:
@@ -41,11 +40,13 @@ def evaluate(arguments: Sequence[str]) -> None:
     metrics = {name: values.tolist() for name, values in evaluator.returns(episodes).items()}
     rows = [("metric", "mean", "95% interval", "min", "max")]
     for name, values in {**metrics, "episode_length": [len(one) for one in episodes]}.items():
-        estimate = estimate_mean(values)
+        estimate = episode_mean(values)
         low, high = (f"{value:.4g}" for value in (min(values), max(values)))
         rows.append((name, f"{estimate.mean:.4g}", estimate.interval(), low, high))
     policy = f"{'best policy, at ' if given.policy == 'best' else ''}{frames:,} frames"
-    print(f"{run.checkpoint}: {policy}, {len(episodes)} episodes\n")
+    distinct = count_distinct(episodes)
+    repeats = f" ({distinct} distinct)" if distinct < len(episodes) else ""
+    print(f"{run.checkpoint}: {policy}, {len(episodes)} episodes{repeats}\n")
     print(table(rows))
     path = run.folder_name / "evaluations" / f"video_{frames}.mp4"
     if video and write_video(path, video):
@@ -85,12 +86,5 @@ def _parser(command: str, purpose: str, *, picks_policy: bool = True) -> argpars
 def with_changes(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("changes", nargs="*", default=[], metavar="key=value", help="new settings")
     parsed = parser.parse_intermixed_args(arguments)
-    changes: dict[str, Any] = {}
-    with explained():
-        overrides = OverridesParser.create().parse_overrides(parsed.changes)
-    for override in overrides:
-        if override.is_sweep_override() or override.is_delete():
-            raise UsageError(f"{override.input_line} must give one value, without commas.")
-        changes[override.key_or_group] = override.value()
-    parsed.changes = changes
+    parsed.changes = resolved(as_typed(single_values(parsed.changes)))
     return parsed

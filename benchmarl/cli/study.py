@@ -9,14 +9,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from benchmarl._core.defaults_lists import config_folders, merged
 from benchmarl._core.formats import check_format_version
+from benchmarl._core.interpolation import Place, as_typed, resolved
 from benchmarl._core.names import suggestion, unknown_name
 from benchmarl._core.settings import Settings, field_names, field_values, from_values
 from benchmarl._core.values import Allowed, checked
-from benchmarl._core.yaml_files import read_yaml
+from benchmarl._core.yaml_files import read_settings
 from benchmarl._hydra_store import ENSEMBLE
 from benchmarl.algorithms import AlgorithmConfig, algorithm_config_registry
-from benchmarl.benchmark.cell import Cell
+from benchmarl.benchmark.cell import Cell, check_size
 from benchmarl.benchmark.options import LaunchOptions
 from benchmarl.cli.hydra_errors import unknown_choice
 from benchmarl.environments import TaskClass, task_config_registry
@@ -43,14 +45,18 @@ class Study:
 
 
 def read_study(path: Path, overrides: Mapping[str, Any]) -> Study:
-    document = read_yaml(path)
+    document = read_settings(path)
     check_format_version({"format_version": 1, **document}, path, _FORMAT_VERSION)
     with _within(str(path)):
         _check_keys(document, _KEYS)
+        document = resolved(document, only=_is_a_name)
         for axis in ("algorithms", "tasks"):
             document[axis] = _by_name(axis, document.get(axis) or [])
-    for key, value in sorted(overrides.items(), key=_bare_players_first):
+    changes = resolved(as_typed(dict(overrides)), only=_is_a_name)
+    for key, value in sorted(changes.items(), key=_bare_players_first):
         _override(document, key, value)
+    with _within(str(path)):
+        document = resolved(document)
     options = LaunchOptions(**{key: document[key] for key in _OPTIONS if key in document})
     options.check()
 
@@ -64,12 +70,18 @@ def read_study(path: Path, overrides: Mapping[str, Any]) -> Study:
     tasks = [_task(name, shared, own) for name, own in document["tasks"].items()]
     experiment = _mapping("experiment", document.get("experiment"))
     folder = from_values(ExperimentConfig, experiment).save_folder or Path("outputs", path.stem)
+    check_size(len(document["algorithms"]), len(tasks), len(seeds))
     cells = []
     for (label, own), task in itertools.product(document["algorithms"].items(), tasks):
         with _within(label):
             settings = _settings(document, label, own, task)
         cells += [Cell(dataclasses.replace(settings, seed=seed)) for seed in seeds]
     return Study(cells, Path(folder), options)
+
+
+def _is_a_name(place: Place) -> bool:
+    """Of a label or task. An argument names it, so it is resolved before the arguments apply."""
+    return place[0] in ("algorithms", "tasks") and len(place) <= 2
 
 
 def _settings(
@@ -82,12 +94,17 @@ def _settings(
     if not is_ensemble and (not isinstance(name, str) or name not in algorithm_config_registry):
         _check_keys(own, _OF_A_LABEL)
         hint = " If it is a label, give it the line 'algorithm: NAME'." * (name == label)
+        if any((one / "algorithm" / f"{name}.yaml").is_file() for one in config_folders()):
+            raise UsageError(
+                f"A study does not read algorithm/{name}.yaml. Give its values in the study, "
+                "as in 'algorithm: {name: mappo, clip_epsilon: 0.1}'."
+            )
         raise UsageError(f"{unknown_name('algorithm', name, algorithm_config_registry)}{hint}")
     _check_keys(own, _OF_A_LABEL, *([] if is_ensemble else [algorithm_config_registry[name]]))
     changes = _mapping("experiment", own.get("experiment"))
     if "save_folder" in changes:
         raise UsageError("A label cannot have a save_folder of its own.")
-    changes = {**_mapping("experiment", study.get("experiment")), **changes}
+    changes = merged(_mapping("experiment", study.get("experiment")), changes)
     model, critic = (_model_values(key, study, own) for key in ("model", "critic_model"))
     if not (study.get("critic_model") or own.get("critic_model")):
         critic = model
@@ -157,9 +174,9 @@ def _task(name: str, shared: dict[str, Any], own: dict[str, Any]) -> TaskClass:
         raise unknown_choice("task", name, list(task_config_registry))
     with _within(name):
         if family == "custom":
-            return task_from_settings({"name": rest or None, **shared, **own})
+            return task_from_settings({"name": rest or None, **merged(shared, own)})
         member = task_config_registry[name]
-        return member.get_task(member._merged({**shared, **own}))
+        return member.get_task(member._merged(merged(shared, own)))
 
 
 def _bare_players_first(override: tuple[str, Any]) -> int:
@@ -207,8 +224,10 @@ def _by_name(axis: str, entries: Any) -> dict[str, dict[str, Any]]:
     found: dict[str, dict[str, Any]] = {}
     for entry in entries if isinstance(entries, list) else [entries]:
         for key, own in entry.items() if isinstance(entry, dict) else [(entry, None)]:
-            if (name := checked_label(key)) in found:
+            if (name := str(checked_label(key))) in found:
                 raise UsageError(f"{axis} lists {name!r} twice.")
+            if name in _OF_A_LABEL or name in _KEYS:
+                raise UsageError(f"{axis} lists {name!r}, which is a key. Check its indentation.")
             is_name = axis == "algorithms" and isinstance(own, str)
             found[name] = {"algorithm": own} if is_name else _mapping(f"{axis}.{name}", own)
     return found

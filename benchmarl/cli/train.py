@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -14,13 +14,15 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from benchmarl._core import ranks
+from benchmarl._core.secrets import redacted
 from benchmarl.benchmark import preflight, training
 from benchmarl.benchmark.cell import Cell
 from benchmarl.benchmark.stored import Shelf
-from benchmarl.cli.hydra_errors import explained
+from benchmarl.cli.hydra_errors import check_root_keys, explained
 from benchmarl.cli.hydra_sources import PACKAGED, searching
 from benchmarl.cli.hydra_sweeps import Extensions, checking_every_job
 from benchmarl.cli.messages import TRACEBACK_SWITCH, one_line_messages, report
+from benchmarl.cli.typed_secrets import argument_without_secrets
 from benchmarl.errors import BenchmarlError
 from benchmarl.experiment import Experiment
 from benchmarl.experiment.opponents.setting import SECTION as OPPONENTS
@@ -38,10 +40,10 @@ def hydra_experiment(cfg: DictConfig | None = None) -> Any:
     if cfg is not None:
         return _run(cfg)
     with one_line_messages():
-        return train(sys.argv[1:], None)
+        return train(sys.argv[1:])
 
 
-def train(arguments: Sequence[str], config_folder: Path | None) -> None:
+def train(arguments: Sequence[str]) -> None:
     # Every root config has the entry here, so appending one would be an error.
     arguments = [one[1:] if one.startswith("+preset=") else one for one in arguments]
     arguments = _with_players_spelled_out(arguments)
@@ -52,8 +54,7 @@ def train(arguments: Sequence[str], config_folder: Path | None) -> None:
         overrides = [at for at, one in enumerate(arguments) if "=" in one and one[0] != "-"]
         after = overrides[-1] + 1 if overrides else len(arguments)
         arguments[after:after] = _WRITE_NOTHING
-    folders = [folder for folder in (config_folder, Path("conf")) if folder and folder.is_dir()]
-    with searching(folders), _hydra_sees(_with_absolute_config_path(arguments)), explained():
+    with searching(), _hydra_sees(_with_absolute_config_path(arguments)), explained():
         entry = hydra.main(config_path=PACKAGED, config_name="config", version_base=None)
         try:
             with checking_every_job(), _logging_restored():
@@ -69,6 +70,7 @@ def _task_function() -> Callable[[DictConfig], float]:
     def job(cfg: DictConfig) -> float:
         extensions.register()
         try:
+            check_root_keys(cfg, cast(DictConfig, HydraConfig.get()))
             return _run(cfg)
         except BenchmarlError as error:
             if HydraConfig.get().mode != RunMode.MULTIRUN:
@@ -98,6 +100,7 @@ def _run(cfg: DictConfig) -> float:
 def _hydra_sees(arguments: Sequence[str]) -> Iterator[None]:
     """Hydra reads ``sys.argv``, and hands us its exceptions only in its full-error mode."""
     argv, switch = sys.argv, os.environ.get(TRACEBACK_SWITCH)
+    arguments = [argument_without_secrets(one, at) for at, one in enumerate(arguments)]
     sys.argv, os.environ[TRACEBACK_SWITCH] = [argv[0], *arguments], "1"
     try:
         yield
@@ -111,6 +114,15 @@ def _hydra_sees(arguments: Sequence[str]) -> Iterator[None]:
 @contextmanager
 def _logging_restored() -> Iterator[None]:
     """Hydra leaves the root logger printing every library's INFO lines."""
+    make_record = logging.getLogRecordFactory()
+
+    def without_secrets(*arguments: object, **named: object) -> logging.LogRecord:
+        record = make_record(*arguments, **named)
+        if record.name.startswith("hydra"):  # a sweeper logs its database's address
+            record.msg, record.args = redacted(record.getMessage()), ()
+        return record
+
+    logging.setLogRecordFactory(without_secrets)
     level, handlers = logging.root.level, [*logging.root.handlers]
     try:
         yield
@@ -119,6 +131,7 @@ def _logging_restored() -> Iterator[None]:
             handler.close()
         logging.root.handlers[:] = handlers
         logging.root.setLevel(level)
+        logging.setLogRecordFactory(make_record)
 
 
 def _with_players_spelled_out(arguments: Sequence[str]) -> list[str]:

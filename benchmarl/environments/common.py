@@ -12,6 +12,7 @@ from torch import Tensor
 from torchrl.data import Composite
 from torchrl.envs import EnvBase, Transform
 
+from benchmarl._core.secrets import masked
 from benchmarl._core.settings import yaml_beside
 from benchmarl._core.yaml_files import read_settings
 from benchmarl.environments.reward_sum import PresentRewardSum
@@ -101,7 +102,7 @@ class TaskClass(ABC):
             return env.render()
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}.{self.name}: (config={self.config})"
+        return f"{type(self).__name__}.{self.name}: (config={masked(self.config)})"
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, TaskClass):
@@ -137,14 +138,14 @@ class Task(Enum):
 
     def get_task(self, config: dict[str, Any] | None = None) -> TaskClass:
         """The task with exactly these settings, or with its defaults."""
-        config = self._defaults() if config is None else config
+        config = self._merged({}) if config is None else config
         return self.associated_class()(name=self.name, config=config)
 
     def get_from_yaml(self, path: str | os.PathLike[str] | None = None) -> TaskClass:
         """The task with its defaults, or with a file's settings merged over them."""
         if path is None:
             return self.get_task()
-        values = read_settings(path)
+        values = read_settings(path, f"task/{self.env_name()}")
         try:
             return self.get_task(self._merged(values))
         except UsageError as error:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from benchmarl._core.defaults_lists import merged
+from benchmarl._core.interpolation import resolved
 from benchmarl._core.settings import check_names, is_ours
 from benchmarl._core.values import Allowed, checked
 
@@ -15,14 +17,10 @@ def merge_task_settings(
     """Checked `values` over `defaults`. A task without defaults takes any setting."""
     if defaults:
         check_names("task", values, list(defaults))
-    merged = dict(defaults)
-    for name, value in values.items():
-        default = defaults.get(name)
-        if isinstance(default, dict) and isinstance(value, dict):
-            merged[name] = {**default, **value}
-        else:
-            merged[name] = _checked(name, value, default, owner)
-    return merged
+    settings = resolved(merged(defaults, values), "task")
+    for name in values:
+        settings[name] = _checked(name, settings[name], defaults.get(name), owner)
+    return settings
 
 
 def check_task_settings(defaults: Mapping[str, Any], config: dict[str, Any], owner: type) -> None:

@@ -11,6 +11,7 @@ import torch
 from torchrl.data import Composite, TensorSpec
 from torchrl.envs import EnvBase
 
+from benchmarl._core.environment_text import refuse_withheld
 from benchmarl._core.names import require_extra
 from benchmarl._core.values import Allowed, checked
 from benchmarl.algorithms import AlgorithmConfig, algorithm_config_registry
@@ -21,6 +22,7 @@ from benchmarl.environments.registry import defaults_of, full_name
 from benchmarl.environments.task_settings import check_task_settings
 from benchmarl.errors import UsageError
 from benchmarl.experiment.config import DEVICE_KEYS, ExperimentConfig
+from benchmarl.experiment.config_coding import record_own_settings
 from benchmarl.models import ModelConfig
 
 _CONTAINER_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -44,6 +46,7 @@ def check_settings(
     for name, (value, kind) in arguments.items():
         if not isinstance(value, kind):
             raise UsageError(f"{name} must be an instance of {kind.__name__}, not {value!r:.80}.")
+    refuse_withheld([task.config, algorithm, model, critic_model, config.opponents])
     config.validate(algorithm._is_wholly_on_policy())
     algorithm._check("algorithm")
     model._check("model")
@@ -53,6 +56,7 @@ def check_settings(
         check_device(key, getattr(config, key))
     _check_adam_arguments(config.adam_extra_kwargs)
     _check_warm_start(config)
+    record_own_settings(task, algorithm, model, critic_model, config)
 
 
 def checked_seed(seed: Any) -> int:
@@ -62,6 +66,8 @@ def checked_seed(seed: Any) -> int:
 def check_loggers_installed(config: ExperimentConfig) -> None:
     for name in set(config.loggers) - {"csv"}:
         require_extra(name, name, f"The {name} logger")
+    if "wandb" in config.loggers:
+        refuse_withheld([config.project_name, config.wandb_extra_kwargs])
 
 
 def uses_continuous_actions(
@@ -160,6 +166,11 @@ def check_device(key: str, name: str) -> None:
         examples = "cpu, cuda or cuda:1" + (", or disk" if key == "buffer_device" else "")
         message = f"experiment.{key} is {name!r}, but must be a device such as {examples}."
         raise UsageError(message) from None
+    if device.type not in ("cpu", "cuda"):
+        raise UsageError(
+            f"experiment.{key} is {name!r}, but only cpu and cuda are supported: "
+            "a run cannot save or isolate the random numbers of other devices."
+        )
     if not is_available(device):
         raise UsageError(
             f"experiment.{key} is {name!r}, but PyTorch {torch.__version__} finds no such device. "
@@ -172,8 +183,7 @@ def check_device(key: str, name: str) -> None:
 def is_available(device: torch.device) -> bool:
     if device.type == "cpu":
         return True
-    backend: Any = getattr(torch, device.type, None)
-    return hasattr(backend, "device_count") and (device.index or 0) < backend.device_count()
+    return device.type == "cuda" and (device.index or 0) < torch.cuda.device_count()
 
 
 def _check_adam_arguments(arguments: dict[str, Any]) -> None:

@@ -243,7 +243,7 @@ class ExperimentConfig(Settings):
     def _check(self, section: str) -> None:
         for key in DEVICE_KEYS:
             device = getattr(self, key)
-            if isinstance(device, torch.device | int):
+            if isinstance(device, torch.device | int | str):
                 setattr(self, key, f"cuda:{device}" if isinstance(device, int) else str(device))
         super()._check(section)
         self._check_lr_schedule(section)

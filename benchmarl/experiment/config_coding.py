@@ -4,20 +4,30 @@ import functools
 import inspect
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
+from benchmarl._core.environment_text import (
+    FromEnvironment,
+    Withheld,
+    not_stored,
+    read_again,
+    texts_in,
+)
 from benchmarl._core.module_places import places_outside
 from benchmarl._core.names import dotted_path, import_dotted
+from benchmarl._core.own_settings import is_own, record_as_own
+from benchmarl._core.secrets import ENV, inner_key, masked_value, was_masked
 from benchmarl._core.settings import Settings, check_names, field_names, field_values
 from benchmarl.environments import TaskClass
 from benchmarl.errors import UsageError
 from benchmarl.models import ModelConfig
 
 _IN_PYTHON = "Build the Experiment in Python and set config.restore_file instead."
+_BY_SETTING = "experiment"
 
 
 def encode_task(task: TaskClass) -> dict[str, Any]:
@@ -26,16 +36,21 @@ def encode_task(task: TaskClass) -> dict[str, Any]:
     return {"$task": dotted_path(type(task)), "$name": task.name, **settings}
 
 
-def encode(value: Any, *, mark_tuples: bool = False) -> Any:
-    inner = functools.partial(encode, mark_tuples=mark_tuples)
+def encode(value: Any, *, mark_tuples: bool = False, key: object = "") -> Any:
+    """Secrets are left out. `key` is the name that the value stands under."""
+    inner = functools.partial(encode, mark_tuples=mark_tuples, key=key)
+    if isinstance(value, Withheld):
+        return value.node
+    if isinstance(value, FromEnvironment):
+        return value.stored(key)
     if type(value) in (type(None), bool, int, float, str):
-        return value
+        return masked_value(value, key)
     if isinstance(value, Settings):
         return {"$config": dotted_path(type(value)), **encode(field_values(value))}
     if isinstance(value, Mapping):
-        if odd := [key for key in value if not _is_storable_key(key)]:
+        if odd := [name for name in value if not _is_storable_key(name)]:
             return {"$unstored": f"mapping with {type(odd[0]).__name__} keys"}
-        return {encode(key): inner(one) for key, one in value.items()}
+        return {encode(name): inner(one, key=inner_key(key, name)) for name, one in value.items()}
     if isinstance(value, list | tuple):
         items = [inner(item) for item in value]
         return {"$tuple": items} if mark_tuples and isinstance(value, tuple) else items
@@ -48,6 +63,29 @@ def encode(value: Any, *, mark_tuples: bool = False) -> Any:
     return {"$unstored": type(value).__name__}
 
 
+def record_own_settings(task: TaskClass, *configs: Settings) -> None:
+    """Let stored runs with just these settings read their variables again."""
+    for part in (task, *configs):
+        for scope in _scopes(part):
+            kinds = {type(text) for _, text in texts_in(scope.config if scope is task else scope)}
+            if FromEnvironment in kinds and Withheld not in kinds:
+                record_as_own(encode_task(task) if scope is task else encode(scope))
+
+
+def _scopes(part: object) -> Iterator[object]:
+    """What decides where a value goes: its config, or in the experiment's its one setting."""
+    if isinstance(part, Settings) and part._section == _BY_SETTING:
+        yield from ({name: value} for name, value in field_values(part).items())
+    elif isinstance(part, Settings):
+        yield part
+        yield from _scopes(field_values(part))
+    elif isinstance(part, TaskClass):
+        yield part
+    elif isinstance(part, Mapping | list):
+        for member in part.values() if isinstance(part, Mapping) else part:
+            yield from _scopes(member)
+
+
 def is_unstored(node: Any) -> bool:
     return isinstance(node, dict) and "$unstored" in node
 
@@ -55,6 +93,11 @@ def is_unstored(node: Any) -> bool:
 def _is_storable_key(key: Any) -> bool:
     plain = encode(key)
     return type(plain) in (int, str) and plain == key and not str(plain).startswith("$")
+
+
+class _Within(NamedTuple):
+    scope: object  # as `_scopes` has it, but stored
+    name: object  # the key that says whether the value is a secret
 
 
 class Decoder:
@@ -73,29 +116,37 @@ class Decoder:
         check_names(key, values, field_names(cls))
         return self._call(cls, **values)
 
-    def _fields(self, node: Any, kind: type[Settings] | None, key: str) -> dict[Any, Any]:
+    def _fields(
+        self, node: Any, kind: type[Settings] | None, key: str, within: _Within | None = None
+    ) -> dict[Any, Any]:
         if is_unstored(node):
             raise UsageError(f"{key} was a {node['$unstored']}, which is not stored. {_IN_PYTHON}")
-        return {
-            name: self._value(value, kind, f"{key}.{name}")
-            for name, value in node.items()
-            if not str(name).startswith("$")
-        }
+        fields = {}
+        for name, value in node.items():
+            if not str(name).startswith("$"):
+                scope, outer = within or ({name: value} if key == _BY_SETTING else node, "")
+                inside = _Within(scope, inner_key(outer, name))
+                fields[name] = self._value(value, kind, f"{key}.{name}", inside)
+        return fields
 
-    def _value(self, node: Any, kind: type[Settings] | None, key: str) -> Any:
+    def _value(self, node: Any, kind: type[Settings] | None, key: str, within: _Within) -> Any:
         if isinstance(node, list):
-            return [self._value(item, kind, key) for item in node]
-        if isinstance(node, str) and kind is ModelConfig and key.endswith("class"):
+            return [self._value(one, kind, f"{key}.{at}", within) for at, one in enumerate(node)]
+        if isinstance(node, str) and was_masked(node, within.name):
+            return not_stored(node, key)
+        if isinstance(node, str) and kind is ModelConfig and str(within.name).endswith("class"):
             node = {"$class": node}  # or validation would import it without our checks
         if not isinstance(node, dict):
             return node
+        if ENV in node:
+            return read_again(node, key, within.name, is_own=is_own(within.scope))
         if isinstance(node.get("$tuple"), list):
-            return tuple(self._value(node["$tuple"], kind, key))
+            return tuple(self._value(node["$tuple"], kind, key, within))
         if "$class" in node:
             return self._class(node, "$class", torch.nn.Module, key)
         if "$config" in node:
             return self.config(node, kind or Settings, key)
-        return self._fields(node, kind, key)
+        return self._fields(node, kind, key, within)
 
     def _class(self, node: Any, marker: str, kind: type, key: str) -> Any:
         path = node.get(marker) if isinstance(node, dict) else None

@@ -1,5 +1,6 @@
 """Rebuilding a stored run's settings, with the user's changes."""
 
+import copy
 import os
 import warnings
 from collections.abc import Mapping
@@ -8,8 +9,10 @@ from typing import Any
 
 import torch
 
+from benchmarl._core.environment_text import refuse_withheld
+from benchmarl._core.interpolation import as_written
 from benchmarl._core.names import suggestion
-from benchmarl._core.settings import check_names, field_names
+from benchmarl._core.settings import Settings, check_names, field_names
 from benchmarl.environments.custom import factories
 from benchmarl.environments.custom.common import CustomClass
 from benchmarl.environments.registry import defaults_of
@@ -49,11 +52,13 @@ def stored_settings(path: str | os.PathLike[str], changes: Mapping[str, Any]) ->
             setattr(config, key, "cpu")
     for key, value in changes.items():
         apply_change(settings, key, value)
+    refuse_withheld([settings.task.config, config.opponents])
     if isinstance(settings.task, CustomClass):
         factories.check_stored(settings.task.config, untrusted, passed_again="task.env" in changes)
     given = [value for key, value in changes.items() if "opponents" in key.split(".")[:2]]
     opponents.check_stored(config.opponents, untrusted, given)
     if not checkpoints_in(folder) and changes.keys().isdisjoint(_SOURCE):
+        refuse_withheld(config.init_from)
         _check_source(config.init_from, untrusted)
     return settings
 
@@ -80,20 +85,47 @@ def apply_change(settings: RunSettings, key: str, value: Any) -> None:
     elif key in (*configs, "task", "preset"):
         raise CheckpointError(f"{key} cannot change within a run. Start a new run instead.")
     elif section == "task":
-        task = settings.task
+        task, (name, *inner) = settings.task, name.split(".")
         known = {**task.config, **defaults_of(task)}
-        task.config[name] = merge_task_settings(known, {name: value}, type(task))[name]
+        if known:
+            check_names("task", [name], list(known))
+        current = task.config.get(name, known.get(name))
+        value = _with_part(current, inner, value, f"task.{name}")
+        # A mapping merges over the run's own, and any other value takes its default's type.
+        base = current if isinstance(current, dict) else as_written(known.get(name))
+        task.config[name] = merge_task_settings({name: base}, {name: value}, type(task))[name]
     elif section in configs:
-        config, (name, _, inner) = configs[section], name.partition(".")
+        config, (name, *inner) = configs[section], name.split(".")
         if inner and name in (members := getattr(config, "algorithm_configs_map", {})):
-            config, section, name, inner = members[name], f"{section}.{name}", inner, ""
+            config, section, (name, *inner) = members[name], f"{section}.{name}", inner
         check_names(section, [name], field_names(type(config)))
         current = getattr(config, name)
         if name == "restore_file":
             raise SettingNameError(f"{key} cannot be set here. Name the checkpoint as the run.")
-        if inner and not isinstance(current, dict | None):
-            raise SettingNameError(f"{section}.{name} has no part '{inner}'. Set it whole.")
-        setattr(config, name, {**(current or {}), inner: value} if inner else value)
+        if name == "opponents" and inner:  # it knows how an option joins a bare player
+            inner = [".".join(inner)]
+        setattr(config, name, _with_part(current, inner, value, f"{section}.{name}"))
     else:
         hint = suggestion(section, [*configs, "task"])
         raise SettingNameError(f"There is no section {section!r} in '{key}'. {hint}")
+
+
+def _with_part(whole: object, path: list[str], value: object, key: str) -> object:
+    """A copy of `whole` that has `value` at the end of `path`."""
+    if not path:
+        return value
+    name, *rest = path
+    inside = f"{key}.{name}"
+    if isinstance(whole, Mapping | None):
+        entries = dict(whole or {})
+        own = next((one for one in entries if str(one) == name), name)
+        return {**entries, own: _with_part(entries.get(own), rest, value, inside)}
+    if isinstance(whole, list | tuple) and name.isdecimal() and int(name) < len(whole):
+        items = list(whole)
+        items[int(name)] = _with_part(items[int(name)], rest, value, inside)
+        return type(whole)(items)
+    if isinstance(whole, Settings) and name in field_names(type(whole)):
+        config = copy.copy(whole)
+        setattr(config, name, _with_part(getattr(whole, name), rest, value, inside))
+        return config
+    raise SettingNameError(f"{key} has no part '{name}'. Set it whole.")
