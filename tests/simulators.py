@@ -14,14 +14,15 @@ class Relay:
     """Duck-typed. Runner k sees (k, step), earns k + 1 a step, and finishes at its own step.
 
     The first two terminate and the last is truncated. With `joiner`, a fourth runs steps 3 and 4.
+    If `sloppy`, the absent ones are paid too, and only a full team has a state.
     """
 
     render_mode = "rgb_array"
 
-    def __init__(self, ends=(3, 5, 9), joiner=False, last_terminates=False):
+    def __init__(self, ends=(3, 5, 9), joiner=False, last_terminates=False, sloppy=False):
         self.ends = {f"runner_{k}": end for k, end in enumerate([*ends, *[4] * joiner])}
         self.possible_agents = list(self.ends)
-        self.last_terminates = last_terminates
+        self.last_terminates, self.sloppy = last_terminates, sloppy
 
     def observation_space(self, agent):
         return VECTOR
@@ -43,13 +44,14 @@ class Relay:
         cut = {one: over[one] and one == "runner_2" and not self.last_terminates for one in actions}
         joining = self.possible_agents[3:] if self.now == 2 else []
         self.agents = [one for one in self.agents if not over[one]] + joining
-        rewards = {one: int(one[-1]) + 1 for one in self.possible_agents}  # the absent ones too
+        paid = self.possible_agents if self.sloppy else actions
+        rewards = {one: int(one[-1]) + 1 for one in paid}
         infos = {one: {"success": one != "runner_2"} for one in actions if over[one]}
         ended = {one: over[one] and not cut[one] for one in actions}
         return self.observe([*actions, *joining]), rewards, ended, cut, infos
 
     def state(self):
-        if len(self.agents) < 3:
+        if self.sloppy and len(self.agents) < 3:
             raise AttributeError("only a full team has a state")
         return np.array([self.now])
 
@@ -150,3 +152,42 @@ class Overflowing(Relay):
         if self.now == 2:
             seen["runner_1"][0] = 250
         return seen
+
+
+class Paid:
+    """Each episode's ``[steps, agents]`` rewards are `pay(generator)`, whatever the agents do."""
+
+    def __init__(self, pay, names=("player_0", "player_1")):
+        self.pay, self.possible_agents = pay, list(names)
+
+    def observation_space(self, agent):
+        return VECTOR
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def each(self, value):
+        return dict.fromkeys(self.agents, value)
+
+    def reset(self, seed=None):
+        self.agents, self.left = self.possible_agents, list(self.pay(np.random.default_rng(seed)))
+        return self.each(np.zeros(2)), {}
+
+    def step(self, actions):
+        rewards = dict(zip(self.agents, self.left.pop(0), strict=True))
+        return self.each(np.zeros(2)), rewards, self.each(not self.left), {}, {}
+
+
+class Recorded(Paid):
+    """Its steps are lists of the agents that go on, and then what `step` returns beside sights."""
+
+    def __init__(self, steps, first=("a_0", "a_1"), names=("a_0", "a_1")):
+        self.steps, self.first, self.possible_agents = steps, first, list(names)
+
+    def reset(self, seed=None):
+        self.agents, self.left = list(self.first), list(self.steps)
+        return self.each(np.zeros(2)), {}
+
+    def step(self, actions):
+        self.agents, *rest = self.left.pop(0)
+        return dict.fromkeys(self.possible_agents, np.zeros(2)), *rest

@@ -42,8 +42,8 @@ def where(flags):
 
 
 def test_agents_that_finish_at_steps_3_5_and_9_make_one_episode():
-    with pytest.warns(UserWarning, match="rewards an agent that has finished"):
-        steps = play(build(Relay), 10)[0]
+    with pytest.warns(UserWarning, match="rewards 'runner_0', which has finished"):
+        steps = play(build(Relay, sloppy=True, options={"strict": False}), 10)[0]
     after, own = steps["next"], steps["next", "runner"]
     assert where(after["done"]) == where(after["truncated"]) == [[8]]
     assert not after["terminated"].any()
@@ -180,7 +180,7 @@ def test_a_scalar_reward_goes_to_every_agent_of_a_tuple_space():
 
 
 def test_a_step_of_tic_tac_toe_is_one_move_and_pays_both_players():
-    env = build(tictactoe_v3.env)
+    env = build(tictactoe_v3.env, options={"group_map": {"player": ["player_1", "player_2"]}})
     current = env.reset()
     for number, cell in enumerate([0, 3, 1, 4, 2]):
         assert current["player", "turn"].tolist() == [[number % 2 == 0, number % 2 == 1]]

@@ -151,12 +151,15 @@ def test_tic_tac_toe_is_learned_and_the_losers_last_move_receives_the_loss():
     task = task_from_env(tictactoe_v3.env, kwargs=window)
     # The entropy keeps self-play varied, so that it meets the positions a random player leads to.
     run = make(IppoConfig(entropy_coef=0.1), task, model=model, **settings)
-    moves = training_batch(run, "player")
-    rewards = moves["next", "player", "reward"].squeeze(-1)
+    batch = run.collector.collect()
+    moves = [run.algorithm.process_batch(one, batch.clone()).reshape(-1) for one in run.group_map]
+    sides = list(zip(run.group_map, moves, strict=True))
+    rewards = torch.cat([steps["next", side, "reward"][..., 0] for side, steps in sides], -1)
+    moved = torch.cat([steps[side, "mask"] for side, steps in sides], -1)
     winning = (rewards[1:] == 1).any(-1).nonzero()[:, 0] + 1
     winning = winning[winning % 16 > 0]  # the move before it is in the same copy's row
     assert len(winning) > 50
-    assert (rewards[winning - 1][moves["player", "mask"][winning - 1]] == -1).all()
+    assert (rewards[winning - 1][moved[winning - 1]] == -1).all()
     run.run()
 
     game, generator, outcomes = tictactoe_v3.env(**window), np.random.default_rng(0), []
@@ -168,9 +171,9 @@ def test_tic_tac_toe_is_learned_and_the_losers_last_move_receives_the_loss():
             move = generator.choice(np.flatnonzero(seen["action_mask"]))
             if game.agent_selection == ours:
                 seen = {"observation": seen["observation"], "action_mask": seen["action_mask"] > 0}
-                step = TensorDict({"player": TensorDict(seen).expand(2)})
+                step = TensorDict({side: TensorDict(seen).expand(1) for side in run.group_map})
                 with torch.no_grad(), set_exploration_type(ExplorationType.DETERMINISTIC):
-                    move = run.policy(step)["player", "action"][0].item()
+                    move = run.policy(step)[ours, "action"][0].item()
             game.step(move)
         outcomes.append(game.rewards[ours])
     assert outcomes.count(1) > 160  # a random player wins 87 of them, and loses as many

@@ -6,3 +6,4 @@ max_steps: null
 group_map: null
 list_length: null
 use_state: true
+strict: true

@@ -9,6 +9,8 @@ import numpy as np
 from benchmarl.environments.batched.spaces import Path, field_name, is_nested, kind_of, parts_of
 from benchmarl.errors import UsageError
 
+NO_BOUND = 1e30  # many simulators write float32's largest number for infinity
+
 
 @dataclasses.dataclass(frozen=True)
 class Choice:

@@ -1,15 +1,17 @@
 """One way to talk to the four kinds of simulator."""
 
+import contextlib
+import sys
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from benchmarl.environments.batched.spaces import MASK, kind_of, parts_of
 from benchmarl.errors import UsageError
 
 Agent = Hashable
+_EVERYONE = "__all__"  # among the flags, it ends the episode
 _PLACEHOLDERS = (
     *("ParallelEnv.render", "AECEnv.render", "Env.render"),
     *("ParallelEnv.state", "AECEnv.state"),
@@ -34,6 +36,7 @@ class Adapter(ABC):
 
     def __init__(self, simulator: Any) -> None:
         self.simulator = simulator
+        _OPEN.add(self)
 
     @abstractmethod
     def spaces(self, agent: Agent) -> tuple[Any, Any]:
@@ -58,8 +61,24 @@ class Adapter(ABC):
         return is_real and getattr(self.simulator, "render_mode", "rgb_array") == "rgb_array"
 
     def close(self) -> None:
+        _OPEN.discard(self)
         if callable(close := getattr(self.simulator, "close", None)):
-            close()
+            with _keeping_pygame() if _OPEN else contextlib.nullcontext():
+                close()
+
+
+_OPEN: weakref.WeakSet[Adapter] = weakref.WeakSet()
+
+
+@contextlib.contextmanager
+def _keeping_pygame() -> Iterator[None]:
+    """A simulator's close() may quit pygame, which frees the fonts and screens of all others."""
+    modules = [sys.modules.get(name) for name in ("pygame", "pygame.display")]
+    with contextlib.ExitStack() as stack:
+        for names in map(vars, filter(None, modules)):
+            stack.callback(names.update, quit=names["quit"])
+            names["quit"] = lambda: None
+        yield
 
 
 class _PettingZoo(Adapter):
@@ -85,10 +104,18 @@ class _Parallel(_PettingZoo):
         return Outcome(set(self.simulator.agents), observations, infos or {})
 
     def step(self, actions: Mapping[Agent, Any]) -> Outcome:
-        if list(actions) != (agents := self.simulator.agents):
+        if list(actions) != (agents := list(self.simulator.agents)):
             actions = {agent: actions[agent] for agent in agents}
         result = self.simulator.step(actions)
         observations, rewards, terminated, truncated, infos = _unpacked(result, "step")
+        for name, values in zip(_RESULTS["step"][:4], result, strict=False):
+            if not isinstance(values, Mapping):
+                raise UsageError(
+                    f"The environment's step() gives a {type(values).__name__} as its {name}, "
+                    "but must give a dict by agent."
+                )
+        everyone = [*agents, *self.simulator.agents]
+        terminated, truncated = _spelled_out(terminated, truncated, everyone)
         living = self._living(terminated, truncated)
         return Outcome(living, observations, infos or {}, rewards, terminated, truncated)
 
@@ -108,7 +135,8 @@ class _TurnBased(_PettingZoo):
 
     def _outcome(self, rewards: Mapping[Agent, Any]) -> Outcome:
         game = self.simulator
-        terminated, truncated = dict(game.terminations), dict(game.truncations)
+        flags = dict(game.terminations), dict(game.truncations)
+        terminated, truncated = _spelled_out(*flags, game.agents)
         living, infos = self._living(terminated, truncated), dict(game.infos)
         observations = {one: game.observe(one) for one in game.agents if one not in living}
         for _ in range(len(game.agents) if living else 0):
@@ -148,6 +176,8 @@ class _Gymnasium(Adapter):
         chosen = tuple(actions[agent] for agent in self.agents)
         result = _unpacked(self.simulator.step(chosen if self._is_team else chosen[0]), "step")
         rewards, terminated, truncated = map(self._shared, result[1:4], _RESULTS["step"][1:4])
+        if not _is_list(result[1]):
+            rewards = {one: rewards[one] for one in self._living}
         self._living = {one for one in self._living if not (terminated[one] or truncated[one])}
         observations, infos = self._each(result[0], "observation"), self._infos(result[4])
         return Outcome(self._living, observations, infos, rewards, terminated, truncated)
@@ -163,8 +193,9 @@ class _Gymnasium(Adapter):
 
     def _shared(self, values: Any, what: str) -> dict[Agent, Any]:
         """One value for all agents, or one for each."""
-        is_list = isinstance(values, list | tuple) or np.ndim(values)
-        return self._each(values, what) if is_list else dict.fromkeys(self.agents, values)
+        if isinstance(values, Mapping) and what != "info":
+            raise UsageError(f"The environment's {what} is a dict, but must be a value or a list.")
+        return self._each(values, what) if _is_list(values) else dict.fromkeys(self.agents, values)
 
     def _infos(self, info: Any) -> dict[Agent, Any]:
         if not isinstance(info, Mapping):
@@ -202,6 +233,24 @@ def _unpacked(result: Any, method: str) -> Any:
     if not isinstance(result, tuple | list) or len(result) != len(names):
         raise UsageError(f"The environment's {method}() must return ({', '.join(names)}).")
     return result
+
+
+def _spelled_out(
+    terminated: Mapping[Agent, bool], truncated: Mapping[Agent, bool], agents: Sequence[Agent]
+) -> tuple[Mapping[Agent, bool], Mapping[Agent, bool]]:
+    """With ``__all__`` given to each agent that has no flag of its own."""
+    if _EVERYONE not in terminated and _EVERYONE not in truncated:
+        return terminated, truncated
+    ended, cut = dict(terminated), dict(truncated)
+    all_ended, all_cut = ended.pop(_EVERYONE, False), cut.pop(_EVERYONE, False)
+    for agent in agents:
+        if not (ended.get(agent) or cut.get(agent)):
+            ended[agent], cut[agent] = all_ended, all_cut
+    return ended, cut
+
+
+def _is_list(values: object) -> bool:
+    return isinstance(values, list | tuple) or bool(getattr(values, "ndim", 0))
 
 
 def _is_placeholder(method: Any) -> bool:

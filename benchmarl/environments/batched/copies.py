@@ -8,12 +8,13 @@ import numpy as np
 
 from benchmarl._core.randomness import keeping_generators
 from benchmarl.environments.batched.adapters import Adapter, adapt
+from benchmarl.environments.batched.infos import FinalInfo
 from benchmarl.environments.batched.layout import Arrays, Layout, Options
 from benchmarl.environments.batched.player import Player, seed_globals
 from benchmarl.environments.batched.probe import find_layout
 from benchmarl.errors import UsageError
 
-FinalInfos = list[dict[str, float] | None]  # for each copy; None while its episode goes on
+FinalInfos = list[FinalInfo | None]  # for each copy; None while its episode goes on
 Recording = tuple[int, list[Arrays]]  # an episode's seed, and its ``[1, agents, ...]`` actions
 
 

@@ -12,10 +12,13 @@ from torchrl.envs import EnvBase
 
 from benchmarl._core.randomness import derive_seed
 from benchmarl.environments.batched.copies import Copies, FinalInfos, Recording
+from benchmarl.environments.batched.infos import FinalInfo, episode_figures
 from benchmarl.environments.batched.layout import Arrays, Options
 from benchmarl.environments.batched.workers import Workers
 from benchmarl.ops.reductions import zero_absent
 from benchmarl.utils import DEVICE_TYPING
+
+_MOST_FINAL_INFOS = 10_000  # nobody takes those of an evaluation environment
 
 
 class BatchedEnv(EnvBase):
@@ -46,8 +49,7 @@ class BatchedEnv(EnvBase):
         for kind, spec in layout.specs().items():
             setattr(self, f"full_{kind}_spec_unbatched", spec.to(self.device))
         self.final_infos: FinalInfos = [None] * num_envs  # of the episodes that the last step ended
-        self._info_totals: dict[str, float] = collections.defaultdict(float)
-        self._episodes_ended = 0
+        self._ended: collections.deque[FinalInfo] = collections.deque(maxlen=_MOST_FINAL_INFOS)
         self._action_keys_flat = [key for group in layout.groups for key in group.branches]
         self._played: list[list[Arrays]] = [[] for _ in range(num_envs)]
         self._latest = layout.zeros(num_envs)
@@ -69,10 +71,10 @@ class BatchedEnv(EnvBase):
 
     def take_final_info_means(self) -> dict[str, float]:
         """Means over the episodes that ended since the last call. A missing entry counts as 0."""
-        means = {name: total / self._episodes_ended for name, total in self._info_totals.items()}
-        self._info_totals.clear()
-        self._episodes_ended = 0
-        return means
+        figures = episode_figures(list(self._ended), self.layout.members)
+        self._ended.clear()
+        names = dict.fromkeys(name for one in figures for name in one)
+        return {name: sum(one.get(name, 0.0) for one in figures) / len(figures) for name in names}
 
     def open_episode(self) -> list[dict[str, Any]]:
         """What `replay` needs to bring each copy back to now."""
@@ -136,11 +138,7 @@ class BatchedEnv(EnvBase):
         for played in self._played:
             played.append(actions)
         self._latest, self.final_infos = self.copies.step(actions)
-        for info in self.final_infos:
-            if info is not None:
-                self._episodes_ended += 1
-                for name, value in info.items():
-                    self._info_totals[name] += value
+        self._ended.extend(info for info in self.final_infos if info is not None)
         return self._as_tensordict(self._latest)
 
     def _step_proc_data(self, after: TensorDictBase) -> TensorDictBase:

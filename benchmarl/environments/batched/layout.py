@@ -31,6 +31,8 @@ class Options:
     use_state: bool = True
     state_key: str = "state"
     list_length: int | Mapping[str, int] | None = None  # of every Sequence, or of each by name
+    sides: Mapping[Agent, int] = dataclasses.field(default_factory=dict)  # they split named groups
+    strict: bool = True  # refuse what the simulator returns and training cannot use
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +66,11 @@ class Layout:
     takes_turns: bool
     can_render: bool
     state: Leaf | None = None
+    late_groups: tuple[str, ...] = ()  # those with no agent at the probe's start
+
+    @property
+    def members(self) -> dict[str, tuple[Agent, ...]]:
+        return {group.name: group.agents for group in self.groups}
 
     @functools.cached_property
     def fields(self) -> Fields:
@@ -131,7 +138,8 @@ def layout_from_spaces(adapter: Adapter, options: Options) -> Layout:
             )
         spaces[agent] = (leaves, read_action(action), has_mask(observation))
     if options.group_map is None:
-        members = infer_groups(spaces, default_group(adapter))
+        kinds = {agent: (space, options.sides.get(agent)) for agent, space in spaces.items()}
+        members = infer_groups(kinds, default_group(adapter))
     else:
         members = checked_groups(options.group_map, spaces)
     groups = (Group(name, tuple(agents), *spaces[agents[0]]) for name, agents in members.items())

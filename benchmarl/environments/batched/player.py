@@ -10,12 +10,13 @@ import numpy as np
 import torch
 
 from benchmarl.environments.batched.adapters import Adapter, Agent, Outcome
-from benchmarl.environments.batched.infos import mean_by_name, numbers_in
+from benchmarl.environments.batched.infos import FinalInfo, numbers_in
 from benchmarl.environments.batched.layout import Arrays, Group, Layout
 from benchmarl.environments.batched.spaces import MASK, field_name
 from benchmarl.errors import UsageError
 
 _MISFITS = (KeyError, IndexError, TypeError, ValueError, OverflowError)
+_LENIENCE = "To train without it, set task.strict=false."
 
 
 def seed_globals(seed: int, step: int = 0) -> None:
@@ -37,26 +38,36 @@ def state_array(state: Any) -> np.ndarray:
     return np.atleast_1d(state)
 
 
+def unusable_state(error: Exception) -> UsageError:
+    return UsageError(
+        f"The environment's state() raised {error!r:.120}. Mend it, or set task.use_state=false, "
+        "so that central critics read the observations."
+    )
+
+
 class Player:
-    def __init__(self, adapter: Adapter, layout: Layout) -> None:
+    def __init__(self, adapter: Adapter, layout: Layout, *, knows_masks: bool = True) -> None:
         self.adapter, self.layout = adapter, layout
+        self._expects_no_mask = knows_masks and not any(one.mask_in_info for one in layout.groups)
         self.watcher: Callable[[Adapter, Outcome], None] | None = None
         self.outcome: Outcome
         self._known, self._read_state = set(adapter.agents), adapter.state_reader()
         self._living: set[Agent] = set()
-        self._last_infos: list[dict[str, float]] = []  # of the agents that have finished
+        self._final = FinalInfo()
+        self._owed: dict[Agent, float] = {}  # what those who have just joined were paid
         self._state: np.ndarray | None = None
         self._seed = self._steps = 0
 
     def reset(self, seed: int, arrays: Arrays, row: int) -> None:
-        self._seed, self._steps, self._living, self._last_infos = seed, 0, set(), []
+        self._seed, self._steps, self._living = seed, 0, set()
+        self._final, self._owed = FinalInfo(), {}
         seed_globals(seed)
         outcome = self.adapter.reset(seed)
         if not outcome.living:
             raise UsageError("The environment has no agents after reset().")
         self._write(outcome, arrays, row)
 
-    def step(self, actions: Arrays, arrays: Arrays, row: int) -> dict[str, float] | None:
+    def step(self, actions: Arrays, arrays: Arrays, row: int) -> FinalInfo | None:
         """Play row `row` of the actions. Returns the episode's final info, if it ends."""
         chosen: dict[Agent, Any] = {}
         for group in self.layout.groups:
@@ -69,7 +80,8 @@ class Player:
         if self._living:
             return None
         shared = {name: one for name, one in outcome.infos.items() if name not in self._known}
-        return numbers_in(shared) | mean_by_name(self._last_infos)
+        self._final.shared = numbers_in(shared)
+        return self._final
 
     def _write(self, outcome: Outcome, arrays: Arrays, row: int) -> None:
         self.outcome = outcome
@@ -81,12 +93,10 @@ class Player:
         living = set() if self._steps == self.layout.options.max_steps else outcome.living
         finished, self._living = acted - living, living
         seen = living | (finished & outcome.observations.keys()) if finished else living
-        if len(acted) < len(self._known) and _pays_any(outcome, self._known - acted - living):
-            warnings.warn(
-                "The environment rewards an agent that has finished. That counts in no return and "
-                "no loss. To share a late reward, keep the agent alive until the episode ends.",
-                stacklevel=1,
-            )
+        owed, self._owed = self._owed, self._of_the_absent(outcome, acted)
+        self._check_the_rest(outcome)
+        if finished:
+            self._final.steps.append({one: numbers_in(outcome.infos.get(one)) for one in acted})
         any_truncated = False
         for group in self.layout.groups:
             name = group.name
@@ -95,6 +105,8 @@ class Player:
             if acted:
                 slots, agents = self._among(group, acted)
                 arrays[name, "reward"][row, slots, 0] = _rewards(outcome, agents)
+                if owed:
+                    arrays[name, "reward"][row, :, 0] += [owed.get(one, 0) for one in group.agents]
             if self.layout.takes_turns and outcome.mover in living:
                 arrays[name, "turn"][row] = [agent == outcome.mover for agent in group.agents]
             for slot, agent in enumerate(group.agents if finished else ()):
@@ -105,12 +117,47 @@ class Player:
                     arrays[name, "done"][row, slot] = True
                     arrays[name, "truncated" if truncated else "terminated"][row, slot] = True
                     any_truncated |= truncated
-                    self._last_infos.append(numbers_in(outcome.infos.get(agent)))
         if not living:
             arrays[("done",)][row] = True
             arrays[("truncated" if any_truncated else "terminated",)][row] = True
         if state := self.layout.state:
             arrays[state.key][row] = self._current_state(state.shape)
+
+    def _of_the_absent(self, outcome: Outcome, acted: set[Agent]) -> dict[Agent, float]:
+        """The rewards of those who join, which their first action earns. Others have no use."""
+        owed = {}
+        for agent in sorted(outcome.rewards.keys() - acted, key=str):
+            if not np.any(outcome.rewards[agent]):
+                continue
+            if agent in outcome.living and self.layout.options.strict:
+                (owed[agent],) = _rewards(outcome, [agent])
+            elif agent in self._known:
+                self._drop(
+                    f"The environment rewards {agent!r}, which has finished or not yet joined. "
+                    "To share a late reward, keep the agent alive until the episode ends."
+                )
+            else:
+                self._drop(f"The environment has a reward for {agent!r}, {self._no_agent()}")
+        return owed
+
+    def _check_the_rest(self, outcome: Outcome) -> None:
+        for kind, flags in (("terminated", outcome.terminated), ("truncated", outcome.truncated)):
+            for key in flags.keys() - self._known:
+                if flags[key]:
+                    self._drop(f"The environment says {key!r} has {kind}, {self._no_agent()}")
+        if self._expects_no_mask:
+            for group in self.layout.groups:
+                for agent in () if group.mask_in_observation else group.agents:
+                    if (info := outcome.infos.get(agent)) and _has_mask(info):
+                        self._drop(f"The info of {agent!r} has an {MASK}, but had none at reset().")
+
+    def _no_agent(self) -> str:
+        return f"but its possible_agents are {self.adapter.agents!r:.80}."
+
+    def _drop(self, problem: str) -> None:
+        if self.layout.options.strict:
+            raise UsageError(f"{problem} {_LENIENCE}")
+        warnings.warn(f"{problem} That counts in no return and no loss.", stacklevel=1)
 
     def _among(self, group: Group, agents: set[Agent]) -> tuple[Any, Sequence[Agent]]:
         """The slots and names of the group's members that are among `agents`."""
@@ -151,10 +198,12 @@ class Player:
             state = state_array(self._read_state())
             if state.shape != shape:
                 raise UsageError(f"The state has shape {state.shape}, but first had {shape}.")
-        except Exception:
+        except Exception as error:
             # Some simulators can describe only a full team. The last such state then stands.
-            if not self._last_infos or self._state is None:
+            if not self._final.steps or self._state is None:
                 raise
+            if self._living and self.layout.options.strict:
+                raise unusable_state(error) from error
             return self._state
         self._state = state
         return state
@@ -170,8 +219,8 @@ def read_masks(group: Group, agent: Agent, outcome: Outcome) -> dict[str, np.nda
         raise _misfit(MASK, agent, error) from None
 
 
-def _pays_any(outcome: Outcome, agents: set[Agent]) -> bool:
-    return any(np.any(outcome.rewards[agent]) for agent in agents & outcome.rewards.keys())
+def _has_mask(info: object) -> bool:
+    return isinstance(info, Mapping) and info.get(MASK) is not None
 
 
 def _rewards(outcome: Outcome, agents: Sequence[Agent]) -> Any:

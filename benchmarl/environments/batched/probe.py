@@ -6,12 +6,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from benchmarl.environments.batched.actions import Choice
+from benchmarl.environments.batched.actions import NO_BOUND, Choice
 from benchmarl.environments.batched.adapters import Adapter
 from benchmarl.environments.batched.infos import numbers_in
 from benchmarl.environments.batched.layout import Arrays, Layout, Options, layout_from_spaces
 from benchmarl.environments.batched.observations import Leaf
-from benchmarl.environments.batched.player import Player, seed_globals, state_array
+from benchmarl.environments.batched.player import Player, seed_globals, state_array, unusable_state
 from benchmarl.environments.batched.spaces import MASK
 
 
@@ -22,10 +22,12 @@ def find_layout(adapter: Adapter, options: Options) -> Layout:
     state = _state_leaf(adapter, options) if options.use_state else None
     layout = _with_info(layout, first.infos)
 
-    player, arrays = Player(adapter, layout), layout.zeros(1)
+    player, arrays = Player(adapter, layout, knows_masks=False), layout.zeros(1)
     player.reset(0, arrays, 0)
-    player.step(_legal_actions(layout, arrays), layout.zeros(1), 0)
-    return dataclasses.replace(_with_info(layout, player.outcome.infos), state=state)
+    player.step(legal_actions(layout, arrays), layout.zeros(1), 0)
+    late = tuple(one.name for one in layout.groups if first.living.isdisjoint(one.agents))
+    layout = _with_info(layout, player.outcome.infos)
+    return dataclasses.replace(layout, state=state, late_groups=late)
 
 
 def _with_info(layout: Layout, infos: Mapping) -> Layout:
@@ -50,21 +52,34 @@ def _state_leaf(adapter: Adapter, options: Options) -> Leaf | None:
         array.astype(np.float32)
     except NotImplementedError:
         return None
-    except Exception as error:  # the state is optional, so the run can do without
+    except Exception as error:
+        if options.strict:
+            raise unusable_state(error) from error
         warnings.warn(f"There is no global state, because state() raised {error!r}.", stacklevel=1)
         return None
     is_image = array.dtype == np.uint8 and array.ndim > 1
     return Leaf((options.state_key,), (), array.shape, np.uint8 if is_image else np.float32)
 
 
-def _legal_actions(layout: Layout, arrays: Arrays) -> Arrays:
+def legal_actions(
+    layout: Layout, arrays: Arrays, generator: np.random.Generator | None = None
+) -> Arrays:
+    """For one copy: drawn uniformly, or without a `generator` the first choice and zeros."""
     actions: Arrays = {}
     for group in layout.groups:
         shape = (1, len(group.agents))
         for key, branch in group.branches.items():
             if isinstance(branch, Choice):
-                legal = arrays.get(group.key(MASK, branch.name), np.ones((*shape, 1)))
-                actions[key] = legal.argmax(-1)
+                legal = arrays.get(group.key(MASK, branch.name), np.ones((*shape, branch.n)))
+                liking = 1 + generator.random(legal.shape) if generator else 1
+                actions[key] = (legal * liking).argmax(-1)
+            elif generator:
+                middle = np.clip(0, branch.low, branch.high)
+                is_bounded = np.maximum(np.abs(branch.low), np.abs(branch.high)) < NO_BOUND
+                low, high = np.where(
+                    is_bounded, [branch.low, branch.high], [middle - 1, middle + 1]
+                )
+                actions[key] = generator.uniform(low, high, (*shape, len(low)))
             else:
                 actions[key] = np.zeros((*shape, len(branch.low)))
     return actions

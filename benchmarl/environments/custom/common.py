@@ -11,11 +11,14 @@ from typing import Any, NamedTuple
 from torchrl.envs import EnvBase
 
 from benchmarl._core.randomness import RandomStream
+from benchmarl._core.secrets import masked
 from benchmarl._core.settings import check_names
 from benchmarl._core.values import Allowed, checked
 from benchmarl.environments.batched.actions import Choice
-from benchmarl.environments.batched.adapters import adapt
+from benchmarl.environments.batched.adapters import Agent, adapt
 from benchmarl.environments.batched.layout import Options, layout_from_spaces
+from benchmarl.environments.batched.probe import find_layout
+from benchmarl.environments.batched.sides import find_sides
 from benchmarl.environments.custom import factories
 from benchmarl.environments.simulator_task import SimulatorTask
 from benchmarl.environments.vmas.env import make_vmas_env
@@ -32,6 +35,7 @@ _KINDS: dict[str, Any] = {
     "group_map": dict | None,
     "list_length": int | dict | None,
     "use_state": bool,
+    "strict": bool,
 }
 
 
@@ -44,6 +48,7 @@ def task_from_env(
     group_map: Mapping[str, Sequence[Any]] | None = None,
     list_length: int | Mapping[str, int] | None = None,
     use_state: bool = True,
+    strict: bool = True,
 ) -> "CustomClass":
     """A task for a PettingZoo or Gymnasium environment, or for a VMAS scenario.
 
@@ -52,9 +57,10 @@ def task_from_env(
         name: the task's name in folders and results; by default from the factory's.
         kwargs: the factory's keyword arguments.
         max_steps: truncate episodes there.
-        group_map: each group's agents; by default inferred from their names and spaces.
+        group_map: each group's agents; by default inferred from names, spaces and rewards.
         list_length: what Sequence observations are padded to: one length, or one for each by name.
         use_state: whether to read the environment's ``state()``, if it has one.
+        strict: whether to refuse what cannot be used, such as a finished agent's reward.
     """
     if not (callable(make_env) or isinstance(make_env, str)):
         raise UsageError(
@@ -66,9 +72,11 @@ def task_from_env(
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise UsageError(f"task.name is {name!r}, but must be letters, digits, '_', '-' and '.'.")
     config = {"kwargs": kwargs, "max_steps": max_steps, "group_map": group_map}
-    config |= {"list_length": list_length, "use_state": use_state}
+    config |= {"list_length": list_length, "use_state": use_state, "strict": strict}
     task = CustomClass(name.upper(), {"env": env, **config})
     task.config.update(task._settings())
+    if task.config["strict"]:  # so that it is the same task as in runs that lack the setting
+        del task.config["strict"]
     return task
 
 
@@ -82,12 +90,20 @@ def task_from_settings(values: Mapping[str, Any]) -> "CustomClass":
 class _Nature(NamedTuple):
     is_scenario: bool
     has_discrete_branch: bool
+    sides: Mapping[Agent, int] = {}
 
 
 class CustomClass(SimulatorTask):
     """Its config holds the factory under ``env``, and the other arguments of `task_from_env`."""
 
     _examined: tuple[str, _Nature] | None = None
+    _is_unchecked = False
+
+    def _unchecked(self) -> "CustomClass":
+        """The task as runs of format 1 played it: grouped by names alone, and never strict."""
+        task = copy.copy(self)
+        task._is_unchecked, task._examined = True, None
+        return task
 
     def get_env_fun(
         self, num_envs: int, continuous_actions: bool, seed: int | None, device: DEVICE_TYPING
@@ -133,14 +149,18 @@ class CustomClass(SimulatorTask):
             inspect.signature(factory).bind(**kwargs)
         except TypeError as error:
             raise UsageError(
-                f"task.kwargs is {kwargs}, but the factory objects: {error}."
+                f"task.kwargs is {masked(kwargs)}, but the factory objects: {error}."
             ) from None
         except ValueError:  # a factory written in C may have no signature
             pass
         return functools.partial(_build, factory, kwargs)
 
     def _simulator_options(self) -> dict[str, Any]:
-        return {key: value for key, value in self._settings().items() if key != "kwargs"}
+        return {**self._stated_options(), "sides": self._nature().sides}
+
+    def _stated_options(self) -> dict[str, Any]:
+        options = {key: value for key, value in self._settings().items() if key != "kwargs"}
+        return options | {"strict": options["strict"] and not self._is_unchecked}
 
     def _scenario_steps(self) -> int:
         """VMAS takes ``max_steps`` among a scenario's settings, so people also write it there."""
@@ -159,7 +179,7 @@ class CustomClass(SimulatorTask):
 
     def _settings(self) -> dict[str, Any]:
         check_names("task", self.config, ["env", *_KINDS])
-        given, count = {"use_state": True, **self.config}, Allowed(at_least=1)
+        given, count = {"use_state": True, "strict": True, **self.config}, Allowed(at_least=1)
         settings = {
             key: checked(f"task.{key}", given.get(key), kind, count) for key, kind in _KINDS.items()
         }
@@ -183,13 +203,16 @@ class CustomClass(SimulatorTask):
         simulator = self._simulator_factory(False)()
         if _is_scenario_class(type(simulator)):
             return _Nature(True, True)
-        adapter = adapt(simulator)
+        adapter, options, sides = adapt(simulator), Options(**self._stated_options()), {}
         try:
-            layout = layout_from_spaces(adapter, Options(**self._simulator_options()))
+            layout = layout_from_spaces(adapter, options)
+            has_team = any(len(group.agents) > 1 for group in layout.groups)
+            if has_team and options.group_map is None and not self._is_unchecked:
+                sides = find_sides(adapter, find_layout(adapter, options))
         finally:
             adapter.close()
         branches = [one for group in layout.groups for one in group.branches.values()]
-        return _Nature(False, any(isinstance(one, Choice) for one in branches))
+        return _Nature(False, any(isinstance(one, Choice) for one in branches), sides)
 
 
 def _build(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:

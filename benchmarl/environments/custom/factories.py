@@ -10,6 +10,7 @@ from typing import Any
 
 from benchmarl._core.module_places import places_outside
 from benchmarl._core.names import search_working_folder, suggestion
+from benchmarl._core.secrets import masked
 from benchmarl.errors import CheckpointError, UsageError
 
 
@@ -51,7 +52,7 @@ def check_stored(
     if passed_again and callable(text):
         return
     module_name, name = _split(text, key)
-    arguments = f" with {config['kwargs']}" if config.get("kwargs") else ""
+    arguments = f" with {masked(config['kwargs'])}" if config.get("kwargs") else ""
     untrusted = CheckpointError(
         f"The run would call {text}{arguments}, which is not defined in the working folder. "
         f"If you trust that call, add {key}={text} to the command."
