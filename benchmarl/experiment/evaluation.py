@@ -2,6 +2,7 @@
 
 import copy
 import math
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,16 +16,26 @@ from torch import Tensor
 from torchrl.envs import EnvBase, ExplorationType, set_exploration_type
 
 from benchmarl._core.randomness import RandomStream, derive_seed
+from benchmarl.environments.batched.infos import FinalInfo, Numbers, episode_figures
+from benchmarl.environments.custom.common import CustomClass
 from benchmarl.environments.replayable import reseed
+from benchmarl.errors import UsageError
 from benchmarl.experiment.compiling import choose_mode, mode_state, restore_mode
 from benchmarl.experiment.envs import EnvMemory, batched_core, close_env, core_of
 from benchmarl.experiment.episodes import episode_returns, until_first_end, with_final_info
 from benchmarl.experiment.finite import check_steps
 from benchmarl.experiment.opponents.seat import seats_in
+from benchmarl.experiment.rivalry import Rivalry
 from benchmarl.experiment.stepping import act, stack_steps, stepper_for
 
 ABSOLUTE_EPISODES_FACTOR = 10
 EVALUATED_AGAINST = "opponents"  # in `built_from`
+_SCORED_ON = ("a task setting", "code", EVALUATED_AGAINST)
+_LOOK_AHEAD, _MOST_STEPS_AHEAD = 50, 10_000  # in step limits and in steps
+_OPENGL_ADVICE = (
+    " Without a display, install EGL and Mesa "
+    "(apt-get install libegl1 libgl1 libglu1-mesa libgl1-mesa-dri)."
+)
 
 
 class Evaluator:
@@ -37,6 +48,8 @@ class Evaluator:
         choose_mode(self._core, experiment.config, experiment.on_policy, explain=False)
         self._can_render = True
         self._best: dict[str, Any] | None = None
+        self._is_new = True  # neither played nor loaded, so a refusal loses nothing
+        self.rivalry = Rivalry(experiment.group_map, experiment.config)
 
     @contextmanager
     def isolated(self, *purpose: object) -> Iterator[int]:
@@ -61,17 +74,25 @@ class Evaluator:
         A `policy`, such as a chain with a `Seat` for each group, plays in place of the run's.
         """
         env, own = self._experiment.test_env, self._experiment.policy
-        return list(self._episodes(env, own if policy is None else policy, seed, count, video))
+        self._is_new &= policy is None
+        images = policy is None and bool(self._experiment.callbacks)  # nothing else reads them
+        played = self._episodes(env, own if policy is None else policy, seed, count, video, images)
+        return list(played)
 
     def returns(self, episodes: Sequence[TensorDictBase]) -> dict[str, Tensor]:
         """``[episodes]`` values of each ``<group>_return``, and of ``return``, the learners'."""
         groups, config = self._experiment.group_map, self._experiment.config
-        return episode_returns(episodes, groups, config._learners(groups))
+        returns = episode_returns(episodes, groups, config._learners(groups))
+        self.rivalry.compare({group: returns[f"{group}_return"] for group in groups})
+        return returns
 
     def consider(self, returns: Tensor) -> None:
-        """Keep the current policy if these are the best returns so far. A tie goes to the later."""
+        """Keep the current policy if these are the best returns so far. A tie goes to the later.
+
+        Between sides that both change, returns say nothing of skill, so the latest policy is kept.
+        """
         score = returns.mean().item()
-        if self._best is None or score >= self._best["return"]:
+        if self._best is None or self.rivalry.sides or score >= self._best["return"]:
             weights = copy.deepcopy(self._experiment.policy.state_dict())
             self._best = {"return": score, "frames": self._frames, "weights": weights}
 
@@ -108,13 +129,17 @@ class Evaluator:
             "best": self._best,
             "env": self._memory.state_dict(),
             "compiled": mode_state(self._core),
+            "deterministic": self._experiment.config.evaluation_deterministic_actions,
+            "rivalry": self.rivalry.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._best = copy.deepcopy(state["best"])
-        faced = state["env"]["built_from"].get(EVALUATED_AGAINST)
-        if self._best and faced != self._built_from.get(EVALUATED_AGAINST):
-            self._best["return"] = -math.inf  # it stands only until the next evaluation
+        then, now, config = state["env"]["built_from"], self._built_from, self._experiment.config
+        same_task = all(then.get(key) == now.get(key) for key in _SCORED_ON)
+        same_measure = state["deterministic"] == config.evaluation_deterministic_actions
+        self._best = copy.deepcopy(state["best"]) if same_task and same_measure else None
+        self.rivalry.load_state_dict(state["rivalry"], same_task=same_task)
+        self._is_new = False
         self._memory.load_state_dict(state["env"])  # each evaluation resets it, so this may fail
         restore_mode(self._core, self._experiment.config, state.get("compiled"))
 
@@ -150,51 +175,105 @@ class Evaluator:
         seed: int,
         count: int,
         video: list[np.ndarray] | None,
+        images: bool = False,
     ) -> Iterator[TensorDictBase]:
-        at_once = math.prod(env.batch_size)
+        at_once, cut_off = math.prod(env.batch_size), False
         for first in range(0, count, at_once):
             reseed(env, derive_seed(seed, first))
             with _evaluating(policy, self._experiment.config):
-                steps, final_infos = self._rollout(env, policy, video if first == 0 else None)
+                steps, infos = self._rollout(env, policy, video if first == 0 else None, images)
             for copy_index, episode in enumerate(steps.unbind(0)[: count - first]):
-                yield with_final_info(until_first_end(episode), final_infos.get(copy_index) or {})
+                cut_off |= not episode.get(("next", "done")).any()
+                yield with_final_info(until_first_end(episode), infos.get(copy_index, {}))
+        self._is_new = False
+        if cut_off:
+            warnings.warn(
+                f"Some evaluation episodes had not ended after {self._experiment.max_steps:,} "
+                "steps, the task's max_steps. Their returns are those of these steps alone.",
+                stacklevel=1,
+            )
 
     def _rollout(
-        self, env: EnvBase, policy: TensorDictModuleBase, video: list[np.ndarray] | None
-    ) -> tuple[TensorDictBase, dict[int, dict[str, float]]]:
+        self,
+        env: EnvBase,
+        policy: TensorDictModuleBase,
+        video: list[np.ndarray] | None,
+        images: bool,
+    ) -> tuple[TensorDictBase, dict[int, Numbers]]:
         """``[envs, T]`` steps, until every copy has ended an episode or the step limit.
 
         With them comes the final info of each copy's first episode, where the copies report one.
         """
         experiment, core = self._experiment, batched_core(env)
-        final_infos: dict[int, dict[str, float]] = {}
+        final_infos: dict[int, FinalInfo] = {}
+        specs = () if images else env.full_observation_spec.items(True, True)
+        heavy = [key for key, spec in specs if spec.dtype == torch.uint8]
+        heavy += [("next", key) for key in heavy]
         steps: list[TensorDictBase] = []
         device = torch.device(experiment.config.train_device)
         current = env.reset()
         ended = torch.zeros_like(current.get("done")).reshape(-1)
         stepper = stepper_for(env)
+
+        def advance(start: TensorDictBase) -> TensorDictBase:
+            return stepper.step(act(policy, start, device))
+
+        def following(step: TensorDictBase) -> TensorDictBase:
+            start = stepper.step_mdp(step)
+            return stepper.maybe_reset(start if core is None else core.cleared(start))
+
         for seat in seats_in(policy):  # once is enough, as only each copy's first episode counts
             seat.begin()
         try:
             while len(steps) < experiment.max_steps and not ended.all():
                 if video is not None and not ended[0]:
                     self._draw(env, current, video)
-                step = stepper.step(act(policy, current, device))
-                steps.append(step if env.batch_size else step.unsqueeze(0))
+                step = advance(current)
+                kept = step.exclude(*heavy) if heavy else step
+                steps.append(kept if env.batch_size else kept.unsqueeze(0))
                 ended |= step.get(("next", "done")).reshape(-1)
                 for copy_index, info in enumerate(() if core is None else core.final_infos):
                     if info is not None:
                         final_infos.setdefault(copy_index, info)
                 if not ended.all():
-                    current = stepper.step_mdp(step)
-                    current = stepper.maybe_reset(
-                        current if core is None else core.cleared(current)
-                    )
+                    current = following(step)
         finally:  # a NaN usually surfaces as an obscure error a step later
             if steps:
                 stacked = stack_steps(steps)
                 check_steps(stacked, experiment.group_map, self._frames, " in the evaluation")
-        return stacked, final_infos
+        if self._is_new and not ended.all():
+            self._check_limit(advance, following, current, ended)
+        figures = (
+            episode_figures([*final_infos.values()], core.layout.members)
+            if core is not None
+            else []
+        )
+        return stacked, dict(zip(final_infos, figures, strict=True))
+
+    def _check_limit(
+        self,
+        advance: Callable[[TensorDictBase], TensorDictBase],
+        following: Callable[[TensorDictBase], TensorDictBase],
+        current: TensorDictBase,
+        ended: Tensor,
+    ) -> None:
+        """Refuse a step limit that nobody chose, or that cuts off episodes which have an end."""
+        task, limit = self._experiment.task, self._experiment.max_steps
+        if isinstance(task, CustomClass):  # a limit that it states ends its episodes
+            raise UsageError(
+                f"An evaluation episode had not ended after {limit:,} steps, so it has no return. "
+                "Set task.max_steps to the length that episodes may have."
+            )
+        for further in range(1, 1 + min(_LOOK_AHEAD * limit, _MOST_STEPS_AHEAD)):
+            step = advance(current)
+            ended = ended | step.get(("next", "done")).reshape(-1)
+            if ended.all():
+                raise UsageError(
+                    f"The task's max_steps() is {limit:,}, but its episodes last up to "
+                    f"{limit + further:,} steps, so evaluations would score a part of them. "
+                    "Raise it, or end the environment's episodes there."
+                )
+            current = following(step)
 
     def _draw(self, env: EnvBase, data: TensorDictBase, video: list[np.ndarray]) -> None:
         experiment = self._experiment
@@ -207,10 +286,10 @@ class Evaluator:
         except Exception as error:  # graphics stacks fail in many ways; none is worth a run
             self._can_render = False
             reason = " ".join(f"{type(error).__name__}: {error}".split())[:160]
+            advice = _OPENGL_ADVICE if "pyglet" in sys.modules else ""
             warnings.warn(
-                f"No videos, because rendering failed ({reason}). Without a display, install EGL "
-                "and Mesa (apt-get install libegl1 libgl1 libglu1-mesa libgl1-mesa-dri), or set "
-                "experiment.render=false.",
+                f"No videos, because rendering failed ({reason}).{advice}"
+                " To try none, set experiment.render=false.",
                 stacklevel=1,
             )
 

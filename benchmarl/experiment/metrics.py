@@ -26,7 +26,12 @@ def collection_metrics(
     for owner in [(), *((group,) for group in groups)]:
         info = batch.get(("next", *owner, "info"), None)
         if isinstance(info, TensorDictBase):
-            metrics |= _means(("collection", *owner, "info"), info)
+            present = batch.get((*owner, "mask"), None) if owner else None
+            if present is None or present.all():
+                metrics |= _means(("collection", *owner, "info"), info)
+            elif present.any():  # an absent agent's slots hold zeros
+                own = info.apply(lambda slots, mask=present: slots[mask], batch_size=())
+                metrics |= _means(("collection", *owner, "info"), own)
     return metrics
 
 
@@ -47,6 +52,8 @@ def evaluation_metrics(
     own = {group: returns[f"{group}_return"] for group in groups}
     metrics = _return_metrics("eval", returns["return"], own)
     metrics |= {f"eval/final_info/{name}": one for name, one in final_info_means(episodes).items()}
+    if cut_off := sum(not episode.get(("next", "done")).any() for episode in episodes):
+        metrics["eval/cut_off_share"] = cut_off / len(episodes)
     return metrics | {"eval/reward/episode_len_mean": sum(map(len, episodes)) / len(episodes)}
 
 
@@ -63,8 +70,11 @@ def _spread(name: str, values: Tensor) -> dict[str, float]:
 
 
 def _means(prefix: tuple[str, ...], data: TensorDictBase) -> dict[str, float]:
-    return {
-        "/".join(as_key(prefix, key)): values.float().mean().item()
-        for key, values in data.items(True, True)
-        if torch.is_tensor(values)
-    }
+    means: dict[str, float] = {}
+    for key, values in data.items(True, True):
+        if torch.is_tensor(values):
+            name = "/".join(as_key(prefix, key))
+            while name in means:  # as for the keys "a/b" and ("a", "b")
+                name += "_"
+            means[name] = values.float().mean().item()
+    return means

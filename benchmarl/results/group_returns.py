@@ -1,7 +1,7 @@
 """What a result file shows of a run's groups: their names, and which are paid alike."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,11 @@ def paid_alike(groups: Mapping[str, np.ndarray]) -> list[set[str]]:
         first = next((one for one in teams if _equal(groups[one], returns)), name)
         teams.setdefault(first, set()).add(name)
     return [*teams.values()]
+
+
+def has_sides(teams: Sequence[set[str]], fixed: Collection[str]) -> bool:
+    """Whether several of these teams have a group whose player is not `fixed`."""
+    return sum(bool(team.difference(fixed)) for team in teams) > 1
 
 
 def _equal(first: np.ndarray, second: np.ndarray) -> bool:

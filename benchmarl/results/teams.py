@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Collection, Sequence
 
 from benchmarl._core.names import unknown_name
+from benchmarl.results.group_returns import has_sides
 from benchmarl.results.notes import Notes
 from benchmarl.results.origins import WARM_START
 from benchmarl.results.reader import Run
@@ -12,6 +13,8 @@ from benchmarl.results.variants import grouped
 CROSSPLAY_ADVICE = (
     "Where teams compete, cross-play (benchmarl crossplay) is the comparison that means something"
 )
+_GROUPED_BY_SIDE = ("vmas", "pettingzoo", "magent", "smacv2", "lbf", "rware", "toy")
+_ROUNDING = 1e-5
 
 
 def split_by_opponents(runs: Sequence[Run], notes: Notes) -> None:
@@ -43,17 +46,32 @@ def _weights(run: Run) -> str:
 
 
 def competitive_tasks(runs: Sequence[Run], cooperative: Collection[str]) -> set[str]:
-    """Those where groups that learn earned different returns, unless they are `cooperative`."""
+    """Those whose learners are not known to be one team, unless they are `cooperative`."""
     known = {name for run in runs for name in (run.task, run.names_in_file[1])}
     for name in cooperative:
         if name not in known:
             raise unknown_name("task", name, sorted(known))
-    return {
-        run.task
+    undeclared = [
+        run
         for run in runs
-        if sum(not team <= run.fixed_opponents.keys() for team in run.teams) > 1
+        if run.teams
         and {run.task, run.names_in_file[1]}.isdisjoint(cooperative)
-    }
+        and (run.settings or {}).get("experiment.cooperative") != "true"
+    ]
+    by_task = grouped(undeclared, lambda run: run.task)
+    return {task for task, same in by_task.items() if _may_be_rivals(same)}
+
+
+def _may_be_rivals(runs: Sequence[Run]) -> bool:
+    """Rivals who never score, or always draw, are paid alike. In one group they always earn 0."""
+    if any(has_sides(run.teams, run.fixed_opponents) for run in runs):
+        return True
+    extremes = [value for run in runs for value in run.extremes]
+    if runs[0].metric != "return" or max(extremes) - min(extremes) > _ROUNDING:
+        return False
+    if any(len(set().union(*run.teams) - run.fixed_opponents.keys()) > 1 for run in runs):
+        return True
+    return abs(extremes[0]) <= _ROUNDING and runs[0].task.split("/")[0] not in _GROUPED_BY_SIDE
 
 
 def set_apart(runs: Sequence[Run], competitive: set[str], notes: Notes) -> dict[Run, list[Run]]:
@@ -71,7 +89,8 @@ def set_apart(runs: Sequence[Run], competitive: set[str], notes: Notes) -> dict[
             continue
         notes.add(
             f"{CROSSPLAY_ADVICE}. These tasks are not ranked, because their groups earn different "
-            "returns and may be opponents. If they work together, add --cooperative TASK:",
+            "returns, or nobody ever scores, so they may be opponents. If they work together, "
+            "add --cooperative TASK:",
             run.task,
         )
         stand_ins[run] = [
@@ -83,5 +102,5 @@ def set_apart(runs: Sequence[Run], competitive: set[str], notes: Notes) -> dict[
                 seconds=run.seconds if len(run.seconds) == len(part.seconds) else part.seconds,
             )
             for group, part in run.by_group.items()
-        ]
+        ] or [run]
     return stand_ins

@@ -101,3 +101,14 @@ def test_a_run_that_is_not_scored_moves_no_bound():
     write_run("b", score=8.0)
     assert report_on(exclude="b").bounds == {"env/t": (0, 2)}
     assert report_on(score="final").bounds == {"env/t": (-50, 50)}
+
+
+def test_rivals_who_never_score_or_hide_in_one_group_are_not_ranked():
+    for algorithm, score in [("a", 1), ("b", 2)]:
+        write_match(algorithm, "goalless", red=0, blue=0)
+        write_match(algorithm, "one group", player=score * 1e-8)
+        write_match(algorithm, "team", agents=score)
+    report = report_on()
+    assert [*report.bounds] == ["env/team"]
+    assert means(report)["env/goalless: red"] == {"a": 0, "b": 0}
+    assert noted(report, "nobody ever scores") == "env/goalless\nenv/one group"
