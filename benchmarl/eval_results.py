@@ -3,14 +3,18 @@
 import importlib
 import json
 import os
-import warnings
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from benchmarl._core.files import replace_text
 from benchmarl.errors import UsageError
-from benchmarl.results.reader import STUDY_FILE, runs_in
+from benchmarl.results.discovery import json_files
+from benchmarl.results.estimators import estimator_for
+from benchmarl.results.marl_eval_intervals import intervals_of
+from benchmarl.results.merging import merge, refuse_unlike_scores
+from benchmarl.results.notes import Notes
 
 __all__ = ["Plotting", "get_raw_dict_from_multirun_folder", "load_and_merge_json_dicts"]
 
@@ -22,43 +26,28 @@ class _MarlEvalMissingError(UsageError, ImportError):
 
 
 def get_raw_dict_from_multirun_folder(multirun_folder: str | os.PathLike[str]) -> dict[str, Any]:
-    """Merge the JSON files below a folder, except wandb's and a study's own record."""
+    """Merge the result files that a report would find below a folder."""
     if not Path(multirun_folder).is_dir():
         raise UsageError(f"{multirun_folder} is not a folder.")
-    return load_and_merge_json_dicts(
-        path
-        for path in sorted(Path(multirun_folder).rglob("*.json"))
-        if path.is_file() and "wandb" not in path.name and path.name != STUDY_FILE
-    )
+    return merge(json_files([Path(multirun_folder)], Notes()), skip_others=True)
 
 
 def load_and_merge_json_dicts(
     json_input_files: Iterable[str | os.PathLike[str]],
     json_output_file: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
-    """Merge files recursively. Later ones win, with a warning where that changes a run."""
-    merged: dict[str, Any] = {}
-    origins: dict[tuple[str, ...], tuple[object, int]] = {}
-    for path in json_input_files:
-        document = _read(Path(path))
-        for names, run in runs_in(document):
-            content = hash(json.dumps(run, sort_keys=True))
-            earlier, earlier_content = origins.get(names, (path, content))
-            if len(names) == 4 and earlier_content != content:
-                warnings.warn(
-                    f"{path} overwrites {'/'.join(names)} of {earlier}. "
-                    "'benchmarl report' keeps runs with different settings apart.",
-                    stacklevel=2,
-                )
-            origins[names] = (path, content)
-        _merge(merged, document)
+    """Merge result files. Two runs of one name, or seeds with different settings, are an error."""
+    merged = merge([Path(path) for path in json_input_files], skip_others=False)
     if json_output_file is not None:
         replace_text(Path(json_output_file), json.dumps(merged, indent=4) + "\n")
     return merged
 
 
 class Plotting:
-    """Each method returns what the marl-eval function that it calls returns."""
+    """Each method returns what the marl-eval function that it calls returns.
+
+    The figures have a report's intervals. With ``intervals="percentile"`` they keep marl-eval's.
+    """
 
     METRICS_TO_NORMALIZE = ["return"]
     METRIC_TO_PLOT = "return"
@@ -67,6 +56,7 @@ class Plotting:
     def process_data(
         raw_data: dict[str, Any], metrics_to_normalize: Sequence[str] = METRICS_TO_NORMALIZE
     ) -> Any:
+        refuse_unlike_scores(raw_data)
         return _call(_DATA, "data_process_pipeline", metrics_to_normalize, raw_data)
 
     @staticmethod
@@ -140,30 +130,18 @@ class Plotting:
 def _call(
     module: str, function: str, normalised: Sequence[str], /, *args: Any, **named: Any
 ) -> Any:
+    intervals = named.pop("intervals", "student")
+    estimator, keeps_its_own = (
+        estimator_for(intervals),
+        module == _DATA or intervals == "percentile",
+    )
     try:
-        call = getattr(importlib.import_module(module), function)
+        loaded = importlib.import_module(module)
     except (ImportError, TypeError) as error:  # on pandas 3, importing rliable is a TypeError
         raise _MarlEvalMissingError(
             f"Plotting needs marl-eval, which does not import ({error}). 'benchmarl report' works "
             "without it. To install it, run: pip install rliable 'pandas<3' colorcet colorama "
             "jinja2 && pip install --no-deps id-marl-eval"
         ) from error
-    return call(*args, metrics_to_normalize=list(normalised), **named)
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        document = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise UsageError(f"{path} is damaged: {error}.") from error
-    if not isinstance(document, dict):
-        raise UsageError(f"{path} is not a result file: it holds no JSON object.")
-    return document
-
-
-def _merge(merged: dict[str, Any], later: dict[str, Any]) -> None:
-    for key, value in later.items():
-        if isinstance(value, dict) and isinstance(merged.get(key), dict):
-            _merge(merged[key], value)
-        else:
-            merged[key] = value
+    with nullcontext() if keeps_its_own else intervals_of(estimator, loaded, function):
+        return getattr(loaded, function)(*args, metrics_to_normalize=list(normalised), **named)

@@ -7,7 +7,10 @@ from pathlib import Path
 from benchmarl.errors import UsageError
 from benchmarl.results import make_report
 from benchmarl.results.bounds import Bounds, read_bounds
-from benchmarl.results.selection import SCORES
+from benchmarl.results.estimators import ESTIMATORS
+from benchmarl.results.scoring import SCORES
+
+_TAKEN_APART = ("folders", "out", "bounds")
 
 
 def report(arguments: Sequence[str]) -> None:
@@ -29,7 +32,14 @@ def report(arguments: Sequence[str]) -> None:
         "--score",
         choices=SCORES,
         default=SCORES[0],
-        help="a run's absolute metric (the default), or its last evaluation",
+        help="one measure at a common budget (auto), or each run's absolute metric or last "
+        "evaluation at its own",
+    )
+    add(
+        "--intervals",
+        choices=ESTIMATORS,
+        default="student",
+        help="ones that hold from 3 seeds on (student), or rliable's, to compare with papers",
     )
     add("--exclude", action="append", default=[], metavar="NAME", help="an algorithm or a task")
     add(
@@ -39,11 +49,19 @@ def report(arguments: Sequence[str]) -> None:
         metavar="TASK",
         help="rank this task although its groups earn different returns",
     )
+    add(
+        "--same-rewards",
+        action="append",
+        default=[],
+        metavar="TASK",
+        help="this task pays continuous and discrete actions alike",
+    )
+    add("--accept-code", action="store_true", help="pool runs although their code differs")
     given = parser.parse_intermixed_args(arguments)
     bounds: dict[str, Bounds] = {}
     for one in given.bounds:
         bounds |= _bounds(one, given.metric)
-    options = {key: vars(given)[key] for key in ("metric", "score", "exclude", "cooperative")}
+    options = {key: one for key, one in vars(given).items() if key not in _TAKEN_APART}
     print(make_report(given.folders, given.out, bounds=bounds, **options))
     print(f"\nReport: {given.out / 'report.html'}")
 

@@ -54,8 +54,8 @@ def task_bounds(runs: Sequence[Run], fixed: dict[str, Bounds], notes: Notes) -> 
     for task, same in sorted(grouped(runs, lambda run: run.task).items()):
         plain = task.partition(" (")[0]
         name = next((one for one in (task, plain, plain.partition("/")[2]) if one in fixed), None)
-        extremes = [value for run in same for value in run.extremes]
-        bounds[task] = Bounds(min(extremes), max(extremes)) if name is None else fixed[name]
+        seen = [one for run in same for one in run.extremes if math.isfinite(one)] or [math.nan]
+        bounds[task] = Bounds(min(seen), max(seen)) if name is None else fixed[name]
         if name is None:
             free.append(task)
         used.add(name)

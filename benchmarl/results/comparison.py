@@ -2,25 +2,24 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from benchmarl.results import bootstrap
 from benchmarl.results.bootstrap import Statistic
 from benchmarl.results.bounds import Bounds
 from benchmarl.results.curves import AXES, Curve, overall_curve, task_curve
+from benchmarl.results.estimators import Estimator
 from benchmarl.results.notes import Notes
 from benchmarl.results.reader import Run
 from benchmarl.results.variants import grouped
 
 _MOST_DRAWN = 28  # algorithms; a figure with more could not be read
 _THRESHOLDS = 201
-_RESAMPLES_OF_A_CELL = 10_000
 
 
 class Comparison:
-    """Algorithms stand in the order of their IQM, and tasks in that of their names.
+    """Algorithms stand in the order of their IQM if they share a task. All else goes by name.
 
     A task without `bounds` is not ranked: it has means and curves, and counts in nothing else.
     """
@@ -30,9 +29,16 @@ class Comparison:
         scores: Mapping[Run, float],
         bounds: dict[str, Bounds],
         shared_tasks: Sequence[str],
+        estimator: Estimator,
         notes: Notes,
+        *,
+        unfinished: Sequence[Run] = (),
+        is_fair: bool = True,
     ) -> None:
-        self.scores, self.bounds = scores, bounds
+        """`unfinished` runs have no score. Unless it `is_fair`, the scores decide nothing."""
+        self.unfinished, self.is_fair = unfinished, is_fair
+        self.is_ranking = bool(shared_tasks)
+        self.scores, self.bounds, self.estimator = scores, bounds, estimator
         self.unranked_tasks = sorted({run.task for run in scores} - bounds.keys())
         self.tasks = [*bounds, *self.unranked_tasks]
         self.aggregated_tasks = list(shared_tasks or bounds)
@@ -42,17 +48,18 @@ class Comparison:
         }
         self._normalised = {
             algorithm: {
-                task: bounds[task].normalise(self._raw(runs))
+                task: np.array([self.normalised(run) for run in runs])
                 for task, runs in self._aggregated(algorithm).items()
             }
             for algorithm in self.cells
         }
         summary = {
-            algorithm: bootstrap.aggregates([*by_task.values()])
+            algorithm: self.estimator.aggregates([*by_task.values()])
             for algorithm, by_task in self._normalised.items()
             if by_task
         }
         by_rank = sorted(summary, key=lambda name: -round(summary[name]["iqm"].value, 12))
+        by_rank = by_rank if self.is_ranking else sorted(by_rank)
         self.summary = {algorithm: summary[algorithm] for algorithm in by_rank}
         self.algorithms = [*by_rank, *sorted(self.cells.keys() - summary.keys())]
         self.drawn, self.ranked = self.algorithms[:_MOST_DRAWN], by_rank[:_MOST_DRAWN]
@@ -74,6 +81,8 @@ class Comparison:
     def normalised(self, run: Run) -> float:
         if run.task not in self.bounds:
             return math.nan
+        if math.isnan(self.scores[run]):  # all of the task's runs diverged before an evaluation
+            return 0.0
         return float(self.bounds[run.task].normalise(np.array(self.scores[run])))
 
     def title(self, task: str) -> str:
@@ -81,9 +90,12 @@ class Comparison:
         environments = {one.partition("/")[0] for one in self.tasks}
         return task.partition("/")[2] if len(environments) == 1 else task
 
-    def run_count(self, algorithm: str) -> int:
-        """The runs behind the algorithm's aggregates."""
-        return sum(map(len, self._normalised[algorithm].values()))
+    def aggregated_runs(self, algorithm: str) -> list[Run]:
+        return [run for runs in self._aggregated(algorithm).values() for run in runs]
+
+    def left_out(self, algorithm: str, tasks: Collection[str]) -> int:
+        """How many of its runs on these tasks are unfinished."""
+        return sum(run.algorithm == algorithm and run.task in tasks for run in self.unfinished)
 
     def _raw(self, runs: Sequence[Run]) -> np.ndarray:
         return np.array([self.scores[run] for run in runs])
@@ -96,7 +108,7 @@ class Comparison:
         means = {}
         for algorithm in self.algorithms:
             if runs := self.cells[algorithm].get(task):
-                mean = bootstrap.mean_curve(self._raw(runs)[:, None], _RESAMPLES_OF_A_CELL)
+                mean = self.estimator.mean_curve(self._raw(runs)[:, None])
                 means[algorithm] = Statistic(*mean[:, 0].tolist())
         return means
 
@@ -106,7 +118,7 @@ class Comparison:
         for first, second in itertools.combinations(sorted(self.ranked), 2):
             ours, theirs = self._normalised[first], self._normalised[second]
             if tasks := [task for task in ours if task in theirs]:
-                value, low, high = pairs[first, second] = bootstrap.improvement(
+                value, low, high = pairs[first, second] = self.estimator.improvement(
                     [ours[task] for task in tasks], [theirs[task] for task in tasks]
                 )
                 pairs[second, first] = Statistic(1 - value, 1 - high, 1 - low)
@@ -119,16 +131,20 @@ class Comparison:
         scores = np.concatenate([one for by_task in by_algorithm.values() for one in by_task])
         thresholds = np.linspace(min(scores.min(), 0), max(scores.max(), 1), _THRESHOLDS)
         return {
-            name: Curve(thresholds, *bootstrap.profile(by_task, thresholds))
+            name: Curve(thresholds, *self.estimator.profile(by_task, thresholds))
             for name, by_task in by_algorithm.items()
         }
 
     def _overall_curves(self, axis: str) -> dict[str, Curve]:
         curves = {
-            one: overall_curve(self._aggregated(one), self.bounds, axis) for one in self.ranked
+            one: overall_curve(self._aggregated(one), self.bounds, axis, self.estimator)
+            for one in self.ranked
         }
         return {name: curve for name, curve in curves.items() if curve is not None}
 
     def _task_curves(self, task: str, axis: str) -> dict[str, Curve]:
-        curves = {name: task_curve(self.cells[name].get(task, []), axis) for name in self.drawn}
+        curves = {
+            name: task_curve(self.cells[name].get(task, []), axis, self.estimator)
+            for name in self.drawn
+        }
         return {name: curve for name, curve in curves.items() if curve is not None}

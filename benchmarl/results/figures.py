@@ -40,13 +40,18 @@ def _figures(comparison: Comparison, metric: str) -> Iterator[tuple[Figure, str,
     palette = Palette(comparison.drawn)
     bands = "Bands are 95% intervals."
     if len(palette.groups) > 1:
-        order = "IQM rank" if comparison.ranked else "name"
+        order = "IQM rank" if comparison.is_ranking else "name"
         bands += f" Columns split the algorithms by {order}, and show the others in grey."
     if comparison.ranked:
         yield (
             _aggregates(comparison, palette, metric),
             "aggregates",
             "Aggregate scores with 95% intervals. A lower optimality gap is better.",
+        )
+        yield (
+            _seeds(comparison, palette, metric),
+            "seeds",
+            "Every run behind the aggregates. A cross is one that diverged.",
         )
         yield (
             line_figure({"": comparison.profiles}, palette, "threshold", "Share of runs above τ"),
@@ -84,6 +89,25 @@ def _aggregates(comparison: Comparison, palette: Palette, metric: str) -> Figure
         axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 2.5, 5, 10]))
     panels[0].set_yticks(range(len(labels)), labels)
     figure.supxlabel(wrapped(f"Normalised {metric}", 100), fontsize=8)
+    return figure
+
+
+def _seeds(comparison: Comparison, palette: Palette, metric: str) -> Figure:
+    labels = [wrapped(name, 36) for name in comparison.ranked]
+    figure = new_figure(PAGE_WIDTH, _height(labels) + 0.55)
+    axes = figure.subplots()
+    for row, name in enumerate(comparison.ranked):
+        runs, colour = comparison.aggregated_runs(name), palette.of(name)["color"]
+        scores = np.array([comparison.normalised(run) for run in runs])
+        heights = row + np.linspace(-0.35, 0.35, len(runs) + 2)[1:-1]  # so that equal scores show
+        lost = np.array([run.diverged_at is not None for run in runs])
+        axes.plot(scores[~lost], heights[~lost], "o", color=colour, alpha=0.7, markeredgewidth=0)
+        axes.plot(scores[lost], heights[lost], "x", color="black")
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set(ylim=(len(labels) - 0.4, -0.6), xlabel=wrapped(f"Normalised {metric}", 100))
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+    axes.grid()
     return figure
 
 

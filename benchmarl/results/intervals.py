@@ -1,10 +1,12 @@
-"""Student-t intervals, such as that over the episodes of one policy."""
+"""The 95% intervals that have a formula. scipy is imported late, since it is slow to import."""
 
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+
+_TAIL = 0.025
 
 
 class Estimate(NamedTuple):
@@ -17,7 +19,7 @@ class Estimate(NamedTuple):
 
 
 def estimate_mean(values: Sequence[float]) -> Estimate:
-    """The mean and its 95% interval, which one value does not have."""
+    """The mean of independent values and its Student-t interval, which one value does not have."""
     mean, margin = float(np.mean(values)), margin_of_error(values)
     if len(values) < 2:
         return Estimate(mean, None, None)
@@ -25,9 +27,58 @@ def estimate_mean(values: Sequence[float]) -> Estimate:
 
 
 def margin_of_error(values: Sequence[float] | np.ndarray) -> float:
-    """Half the width of the mean's 95% interval; NaN for one value."""
-    from scipy.special import stdtrit  # slow to import, and a training run needs it only at its end
-
+    """Half the width of the mean's Student-t interval; NaN for one value."""
     if (count := len(values)) < 2:
         return math.nan
-    return float(stdtrit(count - 1, 0.975) * np.std(values, ddof=1) / np.sqrt(count))
+    return float(t_quantile(np.array(count - 1)) * np.std(values, ddof=1) / np.sqrt(count))
+
+
+def t_quantile(degrees: np.ndarray) -> np.ndarray:
+    from scipy.special import stdtrit
+
+    return stdtrit(degrees, 1 - _TAIL)
+
+
+def welch_margin(variances: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Half the width [k] for a sum of independent parts, with Satterthwaite's degrees of freedom.
+
+    The parts have `variances` [parts, k], which were estimated from `sizes` [parts] values.
+    """
+    total = variances.sum(axis=0)
+    shares = np.divide(variances, total, out=np.ones_like(variances), where=total > 0)
+    return t_quantile(1 / (shares**2 / (sizes[:, None] - 1)).sum(axis=0)) * np.sqrt(total)
+
+
+def clopper_pearson(shares: np.ndarray, count: float) -> np.ndarray:
+    """Low and high [2, k] for the `shares` [k] of `count` trials that succeeded."""
+    from scipy.special import betaincinv
+
+    distinct, places = np.unique(shares, return_inverse=True)
+    hits, misses = count * distinct, count * (1 - distinct)
+    low = np.where(hits > 0, betaincinv(hits, misses + 1, _TAIL), 0)
+    high = np.where(misses > 0, betaincinv(hits + 1, misses, 1 - _TAIL), 1)
+    return np.stack([low, high])[:, places]
+
+
+def newcombe(chance: float, first: np.ndarray, second: np.ndarray) -> tuple[float, float]:
+    """Newcombe's score interval for a mean of Mann-Whitney shares, of samples of sizes [tasks].
+
+    The variance is taken as if each task had the same chance, where it is largest.
+    """
+    from scipy.optimize import brentq
+    from scipy.special import ndtri
+
+    per_pair = 1 / (first * second * len(first) ** 2)
+    alone, shared = per_pair.sum(), per_pair @ ((first + second) / 2 - 1)
+
+    def lowest(seen: float) -> float:
+        def excess(true: float) -> float:
+            overlap = (1 - true) / (2 - true) + true / (1 + true)
+            variance = true * (1 - true) * (alone + shared * overlap)
+            return seen - true - ndtri(1 - _TAIL) * math.sqrt(variance)
+
+        return brentq(excess, 0, min(seen, 1 - 1e-12)) if seen > 0 else 0.0
+
+    # Without half a step of slack, 3 wins of 3 would tell equal algorithms apart once in ten.
+    slack = 1 / (2 * len(first) * (first * second).min())
+    return lowest(chance - slack), 1 - lowest(1 - chance - slack)

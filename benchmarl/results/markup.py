@@ -38,6 +38,7 @@ class Number(NamedTuple):
     statistic: Statistic
     decimals: int
     is_best: bool = False
+    remark: str = ""
 
     def parts(self) -> tuple[str, str]:
         value, low, high = (f"{one:z.{self.decimals}f}" for one in self.statistic)
@@ -91,7 +92,8 @@ class Table:
                 return escape(cell)
             value, interval = cell.parts()
             value = best.format(value) if cell.is_best else value
-            return with_interval.format(value, interval) if interval else alone.format(value)
+            text = with_interval.format(value, interval) if interval else alone.format(value)
+            return f"{text} ({escape(cell.remark)})" if cell.remark else text
 
         return [[written(cell) for cell in row] for row in (self.header, *self.rows)]
 

@@ -1,6 +1,6 @@
 """What a report left out, assumed or doubts. Nothing is dropped without one of these."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 _MOST_NAMED_IN_A_LINE = 8
 
@@ -22,6 +22,12 @@ class Notes:
 
     def __iter__(self) -> Iterator[tuple[str, list[str]]]:
         return ((sentence, list(subjects)) for sentence, subjects in self._subjects.items())
+
+    def rewritten(self, rewrite: Callable[[str], str]) -> "Notes":
+        notes = Notes()
+        for sentence, subjects in self:
+            notes.add(rewrite(sentence), *map(rewrite, subjects))
+        return notes
 
     def lines(self) -> list[str]:
         lines = []

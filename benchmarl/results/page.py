@@ -2,11 +2,10 @@
 
 import base64
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from html import escape
 
 from benchmarl._core.version import __version__
-from benchmarl.results import bootstrap
 from benchmarl.results.comparison import Comparison
 from benchmarl.results.markup import Table
 from benchmarl.results.notes import Notes
@@ -50,6 +49,7 @@ def page(
     pictures: Sequence[Picture],
     notes: Notes,
     description: str,
+    shorten: Callable[[str], str],
 ) -> str:
     """`runs` includes those that have no score."""
 
@@ -60,13 +60,13 @@ def page(
     means += "".join(one.html() for one in task_tables(comparison, comparison.tasks))
     summary = summary_table(comparison).html() if comparison.ranked else ""
     sections = {
-        "Summary": summary + shown("aggregates"),
+        "Summary": summary + shown("aggregates", "seeds"),
         "Notes": "".join(_note(*note) for note in notes),
         "Distributions": shown("profiles", "improvement"),
         "Learning": shown("curves"),
         "Tasks": means + shown("task"),
         "Method": _method(comparison) if comparison.ranked else "",
-        "Runs": "".join(_runs(runs, comparison)),
+        "Runs": "".join(_runs(runs, comparison, shorten)),
     }
     sections = {title: body for title, body in sections.items() if body}
     return "\n".join(
@@ -108,23 +108,24 @@ def _method(comparison: Comparison) -> str:
         "<p>Scores are min-max normalised per task with the bounds below (Gorsane et al., 2022). "
         "The IQM is the mean of the middle half of all runs. Mean and median are over the tasks' "
         "means. The optimality gap is the mean shortfall from 1. Every task weighs the same. "
-        "Intervals are percentiles of a bootstrap that resamples the runs within each task "
-        f"(Agarwal et al., 2021), {bootstrap.RESAMPLES:,} times for the aggregates and "
-        f"{bootstrap.RESAMPLES_OF_A_CURVE:,} times for curves and pairs. "
-        "The best value in a column is bold, which says nothing about significance.</p>"
+        f"{comparison.estimator.method} No interval allows for a failure that none of the seeds "
+        "showed. Bold marks the best in a column, with every result whose interval overlaps a bold "
+        "one's. If that is all of them, none is bold.</p>"
     ) + Table(["Task", "Lower bound", "Upper bound", "In the aggregates"], rows).html()
 
 
-def _runs(runs: Sequence[Run], comparison: Comparison) -> Iterator[str]:
+def _runs(
+    runs: Sequence[Run], comparison: Comparison, shorten: Callable[[str], str]
+) -> Iterator[str]:
     for algorithm, of_algorithm in grouped(runs, lambda run: run.algorithm).items():
         yield f"<h3>{escape(algorithm)}</h3>"
         for task, same in grouped(of_algorithm, lambda run: run.task).items():
             rows = [
                 [
                     run.seed,
-                    f"{comparison.scores[run]:.6g}" if run in comparison.scores else "left out",
+                    _score(run, comparison),
                     f"{run.frames[-1]:,.0f}" if len(run.frames) else "",
-                    run.file,
+                    shorten(run.file),
                 ]
                 for run in same
             ]
@@ -133,6 +134,14 @@ def _runs(runs: Sequence[Run], comparison: Comparison) -> Iterator[str]:
                 f"{Table(['Seed', 'Score', 'Frames', 'File'], rows).html('facts')}"
                 f"{_settings(same)}</details>\n"
             )
+
+
+def _score(run: Run, comparison: Comparison) -> str:
+    if run.diverged_at is not None:
+        return f"diverged at frame {run.diverged_at:,.0f}"
+    if run in comparison.scores:
+        return f"{comparison.scores[run]:.6g}"
+    return "unfinished" if run.absolute is None else "left out"
 
 
 def _settings(runs: Sequence[Run]) -> str:

@@ -1,5 +1,6 @@
 """Result files in marl-eval's layout, reduced to what a report needs of one metric."""
 
+import contextlib
 import dataclasses
 import json
 import math
@@ -38,7 +39,7 @@ class Run:
     seconds: np.ndarray  # [evaluations], NaN where unknown
     absolute: float | None  # None until the run has finished
     absolute_is_one_episode: bool
-    extremes: tuple[float, float]  # over every episode
+    extremes: tuple[float, float]  # over every episode; infinite if there is none
     settings: dict[str, str] | None = None
     grid_record: dict[str, Any] = dataclasses.field(default_factory=dict)
     frames_trained: float = 0.0  # if known
@@ -46,6 +47,9 @@ class Run:
     by_group: dict[str, "Run"] = dataclasses.field(default_factory=dict)  # the parts of "return"
     fixed_opponents: dict[str, str] = dataclasses.field(default_factory=dict)  # by group
     origins: dict[str, str] = dataclasses.field(default_factory=dict)  # weights from other runs
+    actions: str | None = None  # continuous or discrete, if known
+    diverged_at: float | None = None  # the frame
+    floor: float = math.nan  # what it counts as, if it diverged
 
     def __post_init__(self) -> None:
         self.names_in_file = (self.algorithm, self.task)  # before settings are added to them
@@ -68,10 +72,12 @@ def read_runs(folders: list[Path], metric: str | None, notes: Notes) -> list[Run
     other_metrics: set[str] = set()
     for path in json_files(folders, notes):
         entries = _entries(path, notes)
+        beside = SideFiles(path, notes) if len(entries) == 1 else None
+        diverged_at = beside.diverged_at() if beside else None
         for names, entry in entries:
             where = path if len(entries) == 1 else f"{path}, {'/'.join(names)}"
             try:
-                run = _run(path, names, entry, metric, notes)
+                run = _run(path, names, entry, metric, diverged_at, notes)
                 _add_groups(run, names, entry)
             except _LacksMetricError as lack:
                 other_metrics.update(lack.args)
@@ -79,8 +85,8 @@ def read_runs(folders: list[Path], metric: str | None, notes: Notes) -> list[Run
             except (ValueError, OverflowError) as error:
                 notes.add("These runs are damaged and left out:", f"{where} ({error})")
             else:
-                if len(entries) == 1:
-                    _add_side_files(run, notes)
+                if beside:
+                    _add_side_files(run, beside)
                 runs.append(run)
     if not runs and other_metrics:
         error_line = unknown_name("metric", metric or "return", sorted(other_metrics))
@@ -88,6 +94,16 @@ def read_runs(folders: list[Path], metric: str | None, notes: Notes) -> list[Run
     if not runs:
         places = ", ".join(map(printable, folders))
         raise UsageError(" ".join([f"No usable result file is in {places}.", *notes.lines()]))
+    return runs
+
+
+def runs_of(document: Mapping[str, Any]) -> list[Run]:
+    """Those runs of a document in memory whose episode return can be read."""
+    runs = []
+    for names, entry in runs_in(document):
+        with contextlib.suppress(_LacksMetricError, ValueError, OverflowError):
+            if holds_a_run(names, entry):
+                runs.append(_run(Path(), names, entry, None, None, Notes()))
     return runs
 
 
@@ -100,6 +116,17 @@ def runs_in(node: Any, names: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str,
             yield from runs_in(inner, (*names, printable(name)))
 
 
+def holds_a_run(names: tuple[str, ...], entry: object) -> bool:
+    keys = entry if isinstance(entry, dict) and len(names) == 4 else ()
+    return any(key == ABSOLUTE_METRICS or _STEP.fullmatch(key) for key in keys)
+
+
+def diverged_early(path: Path, document: object) -> bool:
+    """Whether this is the result file of a run that diverged before its first evaluation."""
+    is_empty = [(len(names), entry) for names, entry in runs_in(document)] == [(4, {})]
+    return is_empty and SideFiles(path, Notes()).diverged_at() is not None
+
+
 def _entries(path: Path, notes: Notes) -> list[tuple[tuple[str, ...], dict[str, Any]]]:
     try:
         if not path.is_file():
@@ -108,10 +135,11 @@ def _entries(path: Path, notes: Notes) -> list[tuple[tuple[str, ...], dict[str, 
     except (OSError, ValueError, RecursionError) as error:
         notes.add("These files are damaged and left out:", f"{path} ({error})")
         return []
+    if diverged_early(path, document):
+        return [*runs_in(document)]
     entries, others = [], []
     for names, entry in runs_in(document):
-        keys = entry if isinstance(entry, dict) else ()
-        if any(key == ABSOLUTE_METRICS or _STEP.fullmatch(key) for key in keys):
+        if holds_a_run(names, entry):
             entries.append((names, entry))
         else:
             others.append(f"{path}, {'/'.join(names)}")
@@ -131,7 +159,12 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _run(
-    path: Path, names: tuple[str, ...], entry: dict[str, Any], wanted: str | None, notes: Notes
+    path: Path,
+    names: tuple[str, ...],
+    entry: dict[str, Any],
+    wanted: str | None,
+    diverged_at: float | None,
+    notes: Notes,
 ) -> Run:
     for key, part in entry.items():
         if not (key == ABSOLUTE_METRICS or _STEP.fullmatch(key)) and isinstance(part, dict):
@@ -142,10 +175,14 @@ def _run(
         raise ValueError("an evaluation is not an object")
     metrics = sorted(map(printable, set(last).union(*steps.values()) - _NOT_METRICS))
     metric = next((one for one in ([wanted] if wanted else RETURN_NAMES) if one in metrics), None)
-    if metric is None:
+    if metric is None and (metrics or diverged_at is None):
         raise _LacksMetricError(*metrics)
+    metric = metric or wanted or "return"
 
-    absolute = _numbers(last, metric, ABSOLUTE_METRICS) if metric in last else []
+    if diverged_at is None:
+        diverged_at = _lost_at(steps, last, metric)
+    is_finished = metric in last and diverged_at is None
+    absolute = _numbers(last, metric, ABSOLUTE_METRICS) if is_finished else []
     rows, episodes, flaws = [], [], []
     for key, step in steps.items():
         try:
@@ -160,10 +197,13 @@ def _run(
     table = np.array(sorted(rows), dtype=float).reshape(-1, 3)
     if flaws:
         flaw = flaws[0] + (f", and {len(flaws) - 1} more" if flaws[1:] else "")
-        if not (rows or absolute):
+        if not (rows or absolute) and diverged_at is None:
             raise ValueError(flaw)
         notes.add("These evaluations are left out of their runs:", f"{path}, {names[3]} ({flaw})")
-    is_luckiest = len(episodes) > len(rows) and absolute == [max(episodes)]
+    # Mava keeps only means, with their times. Its absolute metric may well equal the best of them.
+    are_episodes = len(episodes) > len(rows) or np.isnan(table[:, 2]).all()
+    is_luckiest = bool(episodes and are_episodes and absolute == [max(episodes)])
+    seen = episodes + absolute
     environment, task, algorithm, seed = names
     return Run(
         path=path,
@@ -176,8 +216,28 @@ def _run(
         seconds=table[:, 2],
         absolute=math.fsum(absolute) / len(absolute) if absolute else None,
         absolute_is_one_episode=is_luckiest,
-        extremes=(float(min(episodes + absolute)), float(max(episodes + absolute))),
+        extremes=(float(min(seen, default=math.inf)), float(max(seen, default=-math.inf))),
+        diverged_at=diverged_at,
     )
+
+
+def _lost_at(steps: Mapping[str, Any], absolute: Mapping[str, Any], metric: str) -> float | None:
+    """Other programs record no divergence. It shows as NaN or infinity where the score would be."""
+
+    def is_lost(part: Mapping[str, Any]) -> bool:
+        values = part.get(metric)
+        values = values if isinstance(values, list) else [values]
+        return any(isinstance(one, float) and not math.isfinite(one) for one in values)
+
+    if metric in absolute and not is_lost(absolute):
+        return None
+    lost = {}
+    for key, step in steps.items():
+        with contextlib.suppress(ValueError):
+            lost[_numbers(step, "step_count", key)[0]] = is_lost(step)
+    last_sound = max((frame for frame in lost if not lost[frame]), default=0.0)
+    after = [frame for frame in lost if frame >= last_sound and lost[frame]]
+    return min(after, default=last_sound if is_lost(absolute) else None)
 
 
 def _numbers(part: Mapping[str, Any], name: str, key: str) -> list[float]:
@@ -196,11 +256,12 @@ def _add_groups(run: Run, names: tuple[str, ...], entry: dict[str, Any]) -> None
     if len(groups := groups_in(entry)) > 1:
         run.teams = paid_alike(groups)
         for group in groups if run.metric == "return" else ():
-            run.by_group[group] = _run(run.path, names, entry, f"{group}_return", Notes())
+            metric = f"{group}_return"
+            run.by_group[group] = _run(run.path, names, entry, metric, run.diverged_at, Notes())
 
 
-def _add_side_files(run: Run, notes: Notes) -> None:
-    beside = SideFiles(run.path, notes)
+def _add_side_files(run: Run, beside: SideFiles) -> None:
+    run.actions = beside.actions()
     run.settings, run.grid_record = beside.settings(), beside.grid_record()
     run.frames_trained, run.fixed_opponents = beside.frames_trained(), beside.fixed_opponents()
     run.origins = read_origins(run.path.resolve().parent) if run.settings else {}

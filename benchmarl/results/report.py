@@ -6,22 +6,25 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from benchmarl._core.names import unknown_name
-from benchmarl.results import selection, teams
+from benchmarl.results import actions, divergence, scoring, selection, teams
 from benchmarl.results.bootstrap import Statistic
 from benchmarl.results.bounds import GivenBounds, bounds_text, read_bounds, task_bounds
 from benchmarl.results.comparison import Comparison
+from benchmarl.results.estimators import estimator_for
+from benchmarl.results.local_paths import Shortener, shorten_settings
 from benchmarl.results.markup import counted
 from benchmarl.results.notes import Notes
 from benchmarl.results.output import writable, write_files
 from benchmarl.results.reader import Run, read_runs
 from benchmarl.results.tables import summary_table, table_files, task_tables
-from benchmarl.results.variants import refuse_duplicates, split_lines, split_tasks
+from benchmarl.results.variants import forget_code, refuse_duplicates, split_lines, split_tasks
 
 AnyPath = str | os.PathLike[str]
 
 # A report may lack any of these although an earlier one in its folder had it.
-_FIGURES = r"(aggregates|profiles|improvement|(task_)?curves_by_(frames|time)(_\d+)?)\.(png|pdf)"
-_SCORE_WORDS = {"absolute": "the absolute metric", "final": "the last evaluation"}
+_FIGURES = (
+    r"(aggregates|seeds|profiles|improvement|(task_)?curves_by_(frames|time)(_\d+)?)\.(png|pdf)"
+)
 
 
 class Report:
@@ -43,7 +46,8 @@ class Report:
         self.bounds = {task: (low, high) for task, (low, high) in comparison.bounds.items()}
         self.notes: dict[str, list[str]] = dict(iter(notes))
         tables = [summary_table(comparison)] if comparison.ranked else []
-        tables += task_tables(comparison, comparison.unranked_tasks)
+        apart = comparison.unranked_tasks if comparison.is_ranking else comparison.tasks
+        tables += task_tables(comparison, apart)
         self._text = "\n\n".join([description, *(table.text() for table in tables)])
 
     def __str__(self) -> str:
@@ -56,9 +60,12 @@ def make_report(
     *,
     metric: str | None = None,
     bounds: GivenBounds | None = None,
-    score: str = "absolute",
+    score: str = "auto",
+    intervals: str = "student",
     exclude: Collection[str] = (),
     cooperative: Collection[str] = (),
+    same_rewards: Collection[str] = (),
+    accept_code: bool = False,
 ) -> Report:
     """Compare the runs whose result files lie below `folders`. Whatever is left out is a warning.
 
@@ -67,23 +74,30 @@ def make_report(
         out: where to write tables, figures and ``report.html``; None writes nothing.
         metric: what to compare, where higher is better; by default the episode return.
         bounds: task to fixed (low, high), or a YAML file of that; by default from the data.
-        score: ``"absolute"``, or ``"final"`` for each run's last evaluation.
+        score: ``"auto"`` takes the absolute metric if all runs had the same chance at it, and else
+            the evaluation at a common budget. ``"absolute"`` and ``"final"``, for the last
+            evaluation, score each run at its own budget.
+        intervals: ``"student"``, or ``"percentile"`` for rliable's, too narrow with few seeds.
         exclude: algorithms and tasks to leave out.
         cooperative: tasks to rank although their groups earn different returns.
+        same_rewards: tasks that pay continuous and discrete actions alike.
+        accept_code: pool runs although their code or their simulator's version differs.
     """
-    if score not in selection.SCORES:
-        raise unknown_name("score", score, selection.SCORES)
+    if score not in scoring.SCORES:
+        raise unknown_name("score", score, scoring.SCORES)
     given = [folders] if isinstance(folders, str | os.PathLike) else folders
-    fixed, notes = read_bounds(bounds, metric), Notes()
-    runs = read_runs([Path(folder).expanduser() for folder in given], metric, notes)
-    split_tasks(runs, notes)
-    teams.split_by_opponents(runs, notes)
-    split_lines(runs, notes)
+    places = [Path(folder).expanduser() for folder in given]
+    estimator, fixed, notes = estimator_for(intervals), read_bounds(bounds, metric), Notes()
+    runs = read_runs(places, metric, notes)
+    if accept_code:
+        forget_code(runs)
+    tell_apart(runs, _names(same_rewards), notes)
     competitive = teams.competitive_tasks(runs, _names(cooperative))
     runs = selection.without(selection.in_order(runs), _names(exclude), notes)
     refuse_duplicates(runs)
-    scored, score = selection.scored(runs, score, notes)
+    scored, measure = scoring.scored(runs, score, notes)
     stand_ins = teams.set_apart(scored, competitive, notes)
+    divergence.complete_stand_ins(stand_ins)
     ranked = [run for run in scored if run not in stand_ins]
     everyone = {run.algorithm for run in runs if run not in stand_ins}
     shared = selection.shared_tasks(ranked, everyone, notes)
@@ -96,29 +110,48 @@ def make_report(
     def shown(originals: list[Run]) -> list[Run]:
         return [one for run in originals for one in stand_ins.get(run, [run])]
 
-    scores = {run: selection.score_of(run, score) for run in shown(scored)}
-    comparison = Comparison(scores, limits, shared, notes)
-    found = {run.metric for run in scored}
+    sound = [run for run in scored if run.diverged_at is None]
+    scores = {one: measure.of(one, run.task) for run in sound for one in shown([run])}
+    scores = divergence.score_diverged(shown(scored), scores, limits, notes)
+    unfinished = [run for run in {*runs} - {*scored} if run.absolute is None]
+    comparison = Comparison(
+        scores, limits, shared, estimator, notes, unfinished=unfinished, is_fair=measure.is_fair
+    )
+    found = {run.metric for run in sound or scored}
     metric = found.pop() if len(found) == 1 else "return"
-    description = _describe(comparison, scored, metric, score)
+    description = _describe(comparison, scored, metric, measure)
     if folder is not None:
-        _write(folder, comparison, shown(runs), notes, metric, description)
+        _write(folder, comparison, shown(runs), notes, metric, description, Shortener(places))
     for line in notes.lines():
         warnings.warn(line, stacklevel=2)
     return Report(comparison, description, notes)
+
+
+def tell_apart(runs: list[Run], same_rewards: Collection[str], notes: Notes) -> None:
+    """Extend the names of tasks and algorithms, until only seeds of one another share both."""
+    shorten_settings(one for run in runs for one in (run.settings, run.fixed_opponents))
+    actions.infer_actions(runs)
+    split_tasks(runs, notes)
+    actions.split_by_actions(runs, same_rewards, notes)
+    teams.split_by_opponents(runs, notes)
+    split_lines(runs, notes)
 
 
 def _names(given: Collection[str]) -> Collection[str]:
     return [given] if isinstance(given, str) else given
 
 
-def _describe(comparison: Comparison, scored: list[Run], metric: str, score: str) -> str:
+def _describe(
+    comparison: Comparison, scored: list[Run], metric: str, measure: scoring.Measure
+) -> str:
     tasks, aggregated = len({run.task for run in scored}), len(comparison.aggregated_tasks)
     algorithms = counted(len(comparison.algorithms), "algorithm")
     text = f"{counted(len(scored), 'run')} of {algorithms} on {counted(tasks, 'task')}"
     text += f" ({aggregated} in the aggregates)" if 0 < aggregated < tasks else ""
-    text += f". Scores are {_SCORE_WORDS[score]} of '{metric}', "
+    text += f". Scores are {measure.words(metric)}, "
     text += f"{'normalised per task, ' if aggregated else ''}with 95% intervals."
+    if aggregated and not comparison.is_ranking:
+        text += " No task has every algorithm, so the aggregates are no ranking."
     if comparison.unranked_tasks:
         text += (
             f" {teams.CROSSPLAY_ADVICE}. Such tasks are not ranked here. Each of their groups is "
@@ -134,6 +167,7 @@ def _write(
     notes: Notes,
     metric: str,
     description: str,
+    shorten: Shortener,
 ) -> None:
     from benchmarl.results.figures import draw  # matplotlib, which training never needs
     from benchmarl.results.page import page
@@ -141,10 +175,11 @@ def _write(
     pictures = draw(comparison, metric, notes)
     images = {name: content for one in pictures for name, content in one.files().items()}
     write_files(folder / "figures", images, stale=_FIGURES)
+    notes = notes.rewritten(shorten)
     texts = {
-        **table_files(comparison),
+        **table_files(comparison, shorten),
         "bounds.yaml": bounds_text(comparison.bounds, metric),
         "notes.txt": notes.text(),
-        "report.html": page(comparison, runs, pictures, notes, description),
+        "report.html": page(comparison, runs, pictures, notes, description, shorten),
     }
     write_files(folder, texts)

@@ -1,4 +1,4 @@
-"""Which runs a report scores, and what a reader should know about them."""
+"""Which runs and tasks a report covers, and what a reader should know about them."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -12,7 +12,6 @@ from benchmarl.results.origins import WARM_START
 from benchmarl.results.reader import Run
 from benchmarl.results.variants import grouped
 
-SCORES = ("absolute", "final")
 _FEW_SEEDS = 5
 _SHORT = 0.9  # of the longest run on the task
 
@@ -40,45 +39,6 @@ def without(runs: Sequence[Run], excluded: Collection[str], notes: Notes) -> lis
     if kept := [run for run in runs if names(run).isdisjoint(excluded)]:
         return kept
     raise UsageError(f"No run is left without {', '.join(excluded)}.")
-
-
-def score_of(run: Run, score: str) -> float:
-    return float(run.means[-1]) if score == "final" or run.absolute is None else run.absolute
-
-
-def scored(runs: Sequence[Run], score: str, notes: Notes) -> tuple[list[Run], str]:
-    """The runs that have a score, and the kind of score that they have."""
-    unfinished = [run for run in runs if run.absolute is None]
-    if score == "absolute" and len(unfinished) < len(runs):
-        if unfinished:
-            notes.add(
-                "These runs are unfinished (no absolute metric) and left out. "
-                "--score final scores every run by its last evaluation:",
-                *unfinished,
-            )
-        if lucky := [run for run in runs if run.absolute_is_one_episode]:
-            notes.add(
-                "The absolute metric of these runs is their luckiest episode, as BenchMARL 1.x "
-                "writes it, which flatters them. --score final compares last evaluations:",
-                *lucky,
-            )
-        return [run for run in runs if run.absolute is not None], score
-    if score == "absolute":
-        notes.add("No run has an absolute metric, so every score is a last evaluation.")
-    if unfinished:
-        notes.add("These runs are unfinished, and count as far as they got:", *unfinished)
-    if empty := [run for run in runs if not len(run.frames)]:
-        if len(empty) == len(runs):
-            raise UsageError("No run has a step_<k> evaluation for --score final to use.")
-        notes.add("These runs have no evaluation to score and are left out:", *empty)
-    evaluated = [run for run in runs if len(run.frames)]
-    for run in evaluated:
-        if run.frames[-1] < _SHORT * run.frames_trained:
-            notes.add(
-                "These runs trained on well after their last evaluation, which is their score:",
-                f"{run}, {run.frames[-1]:,.0f} of {run.frames_trained:,.0f} frames",
-            )
-    return evaluated, "final"
 
 
 def shared_tasks(runs: Sequence[Run], everyone: Collection[str], notes: Notes) -> list[str]:
@@ -111,9 +71,10 @@ def note_doubts(runs: Sequence[Run], notes: Notes) -> None:
     _note_seeds(runs, notes)
     _note_mixtures(runs, notes)
     _note_warm_starts(runs, notes)
-    if len(metrics := sorted({run.metric for run in runs})) > 1:
+    if len(metrics := sorted({run.metric for run in runs if len(run.frames) or run.absolute})) > 1:
         notes.add("These metrics are all taken for the episode return:", *metrics)
-    for task, same in sorted(grouped(runs, lambda run: run.task).items()):
+    sound = [run for run in runs if run.diverged_at is None]
+    for task, same in sorted(grouped(sound, lambda run: run.task).items()):
         _note_steps(task, same, notes)
 
 
@@ -124,9 +85,9 @@ def _note_seeds(runs: Sequence[Run], notes: Notes) -> None:
     if uneven := [f"{cell} ({count})" for cell, count in counts.items() if count < most]:
         sentence = f"Seed counts are uneven, and each task weighs the same. Fewer than {most} in:"
         notes.add(sentence, *uneven)
-    few = (
-        f"With fewer than {_FEW_SEEDS} seeds the intervals are too narrow, and one seed gives none."
-    )
+    if alone := [cell for cell, count in counts.items() if count == 1 < most]:
+        notes.add("One seed gives no interval, nor does an aggregate that includes it:", *alone)
+    few = f"With fewer than {_FEW_SEEDS} seeds, a failure that is rare has probably not shown."
     if most < _FEW_SEEDS:
         notes.add(f"{few} No algorithm has more than {most} on a task. Aim for 10.")
     elif scarce := [f"{cell} ({count})" for cell, count in counts.items() if count < _FEW_SEEDS]:

@@ -1,47 +1,72 @@
 """A comparison's numbers, laid out as tables."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from benchmarl.results.bootstrap import Statistic
 from benchmarl.results.comparison import Comparison
 from benchmarl.results.curves import Curve
 from benchmarl.results.markup import Number, Table, csv_text, decimals_for
+from benchmarl.results.reader import Run
+from benchmarl.results.scoring import budget_of
 
 TITLES = {"iqm": "IQM", "mean": "Mean", "median": "Median", "optimality_gap": "Optimality gap"}
 _TASKS_ACROSS_A_PAGE = 3
+_ROUNDING = 1e-9
 
 
 def summary_table(comparison: Comparison) -> Table:
-    columns = [
-        _column(
-            {name: row[statistic] for name, row in comparison.summary.items()},
-            decimals=3,
-            sign=-1 if statistic == "optimality_gap" else 1,
-        )
-        for statistic in TITLES
-    ]
-    rows: list[list[str | Number]] = [
-        [name, *(column[name] for column in columns), str(comparison.run_count(name))]
-        for name in comparison.summary
-    ]
-    return Table(["Algorithm", *TITLES.values(), "Runs"], rows)
+    tasks, names = comparison.aggregated_tasks, [*comparison.summary]
+    columns = []
+    for statistic in TITLES:
+        values = {name: row[statistic] for name, row in comparison.summary.items()}
+        sign = -1 if statistic == "optimality_gap" else 1
+        best = _best(comparison, values, sign, tasks) if comparison.is_ranking else set()
+        columns.append([Number(values[name], 3, name in best) for name in names])
+    runs = [comparison.aggregated_runs(name) for name in names]
+    facts: dict[str, list[str]] = {"Runs": [], "Actions": [*map(_actions, runs)]}
+    for name, same in zip(names, runs, strict=True):
+        remark = _remark(same, comparison.left_out(name, tasks))
+        facts["Runs"].append(f"{len(same)} ({remark})" if remark else str(len(same)))
+    if not comparison.is_fair:
+        facts["Frames"] = [*map(_budgets, runs)]
+    facts = {title: cells for title, cells in facts.items() if any(cells)}
+    rows = [*zip(names, *columns, *facts.values(), strict=True)]
+    return Table(["Algorithm", *TITLES.values(), *facts], rows)
 
 
 def task_tables(comparison: Comparison, shown: Sequence[str]) -> Iterator[Table]:
     """The mean score on each task, in the metric's own unit."""
+    names = comparison.algorithms
     for start in range(0, len(shown), _TASKS_ACROSS_A_PAGE):
-        tasks, columns = shown[start : start + _TASKS_ACROSS_A_PAGE], []
-        for task in tasks:
-            means, is_ranked = comparison.per_task[task], task not in comparison.unranked_tasks
-            columns.append(_column(means, decimals_for(means.values()), sign=int(is_ranked)))
-        rows: list[list[str | Number]] = [
-            [name, *(column.get(name, "n/a") for column in columns)]
-            for name in comparison.algorithms
-        ]
-        yield Table(["Algorithm", *map(comparison.title, tasks)], rows)
+        tasks = shown[start : start + _TASKS_ACROSS_A_PAGE]
+        columns = {comparison.title(task): _task_column(comparison, task) for task in tasks}
+        cells = [comparison.cells[name] for name in names]
+        actions = [_actions([run for task in tasks for run in one.get(task, [])]) for one in cells]
+        last = {"Actions": actions} if len({*actions} - {""}) > 1 else {}
+        rows = [*zip(names, *columns.values(), *last.values(), strict=True)]
+        yield Table(["Algorithm", *columns, *last], rows)
 
 
-def table_files(comparison: Comparison) -> dict[str, str]:
+def leaders(values: Mapping[str, Statistic], sign: int = 1) -> set[str]:
+    """The best, with every result whose interval overlaps a leader's; none if that is everyone.
+
+    `sign` is -1 where lower is better. A result without an interval can be told from no other.
+    """
+    if not values or any(math.isnan(one.ci_low) for one in values.values()):
+        return set()
+    spans = {name: sorted((sign * one.ci_low, sign * one.ci_high)) for name, one in values.items()}
+    best = max(values, key=lambda name: sign * values[name].value)
+    found, lowest = set(), spans[best][0]
+    for name, (low, high) in sorted(spans.items(), key=lambda item: -item[1][1]):
+        if high < lowest - _ROUNDING * abs(lowest):
+            return found
+        found.add(name)
+        lowest = min(lowest, low)
+    return set()
+
+
+def table_files(comparison: Comparison, shorten: Callable[[str], str]) -> dict[str, str]:
     """File name to content."""
     summary, by_task = summary_table(comparison), list(task_tables(comparison, comparison.tasks))
     return {
@@ -51,12 +76,14 @@ def table_files(comparison: Comparison) -> dict[str, str]:
         "tasks.tex": "\n\\medskip\n\n".join(table.latex() for table in by_task),
         **{
             f"{name}.csv": csv_text(header, rows)
-            for name, (header, rows) in _csv_rows(comparison).items()
+            for name, (header, rows) in _csv_rows(comparison, shorten).items()
         },
     }
 
 
-def _csv_rows(comparison: Comparison) -> dict[str, tuple[str, list[tuple[str | float, ...]]]]:
+def _csv_rows(
+    comparison: Comparison, shorten: Callable[[str], str]
+) -> dict[str, tuple[str, list[tuple[str | float, ...]]]]:
     def points(curves: Mapping[str, Curve], *first: str) -> list[tuple[str | float, ...]]:
         return [
             (*first, name, *point)
@@ -70,12 +97,14 @@ def _csv_rows(comparison: Comparison) -> dict[str, tuple[str, list[tuple[str | f
         for statistic, values in row.items()
     ]
     tasks: list[tuple[str | float, ...]] = [
-        (task, name, len(comparison.cells[name][task]), *mean)
+        (task, name, len(same), *mean, _diverged(same), comparison.left_out(name, [task]))
         for task, means in comparison.per_task.items()
         for name, mean in means.items()
+        for same in [comparison.cells[name][task]]
     ]
     runs: list[tuple[str | float, ...]] = [
-        (run.task, run.algorithm, run.seed, score, comparison.normalised(run), run.file)
+        (run.task, run.algorithm, run.seed, score, comparison.normalised(run), shorten(run.file))
+        + (run.actions or "", math.nan if run.diverged_at is None else run.diverged_at)
         for run, score in comparison.scores.items()
     ]
     overall, per_task = [], []
@@ -85,8 +114,8 @@ def _csv_rows(comparison: Comparison) -> dict[str, tuple[str, list[tuple[str | f
             per_task += points(of_task, axis, task)
     return {
         "summary": ("algorithm,statistic,value,ci_low,ci_high", summary),
-        "tasks": ("task,algorithm,runs,mean,ci_low,ci_high", tasks),
-        "runs": ("task,algorithm,seed,score,normalised_score,file", runs),
+        "tasks": ("task,algorithm,runs,mean,ci_low,ci_high,diverged,unfinished", tasks),
+        "runs": ("task,algorithm,seed,score,normalised_score,file,actions,diverged_at", runs),
         "improvement": (
             "algorithm,other,probability,ci_low,ci_high",
             [(*pair, *chance) for pair, chance in comparison.improvement.items()],
@@ -97,11 +126,43 @@ def _csv_rows(comparison: Comparison) -> dict[str, tuple[str, list[tuple[str | f
     }
 
 
-def _column(values: Mapping[str, Statistic], decimals: int, sign: int) -> dict[str, Number]:
-    """The best is marked, with all that equal it as printed, unless that is everyone.
+def _task_column(comparison: Comparison, task: str) -> list[str | Number]:
+    means = {
+        name: one for name, one in comparison.per_task[task].items() if not math.isnan(one.value)
+    }
+    best = set() if task in comparison.unranked_tasks else _best(comparison, means, 1, [task])
+    column: list[str | Number] = []
+    for name in comparison.algorithms:
+        remark = _remark(comparison.cells[name].get(task, []), comparison.left_out(name, [task]))
+        if name in means:
+            column.append(Number(means[name], decimals_for(means.values()), name in best, remark))
+        else:
+            column.append(remark or "n/a")
+    return column
 
-    `sign` is 1 where higher is better, -1 where lower is, and 0 where neither is.
-    """
-    shown = {name: sign * round(one.value, decimals) for name, one in values.items()}
-    best = max(shown.values()) if len(set(shown.values())) > 1 else None
-    return {name: Number(one, decimals, shown[name] == best) for name, one in values.items()}
+
+def _best(
+    comparison: Comparison, values: Mapping[str, Statistic], sign: int, tasks: Sequence[str]
+) -> set[str]:
+    """Nobody leads on unlike scores, or on only those of its runs that finished."""
+    best = leaders(values, sign) if comparison.is_fair else set()
+    return set() if any(comparison.left_out(name, tasks) for name in best) else best
+
+
+def _diverged(runs: Sequence[Run]) -> int:
+    return sum(run.diverged_at is not None for run in runs)
+
+
+def _remark(runs: Sequence[Run], left_out: int) -> str:
+    counts = {"diverged": _diverged(runs), "unfinished": left_out}
+    return ", ".join(f"{count} {word}" for word, count in counts.items() if count)
+
+
+def _actions(runs: Sequence[Run]) -> str:
+    kinds = {run.actions for run in runs if run.actions}
+    return "both" if len(kinds) > 1 else "".join(kinds)
+
+
+def _budgets(runs: Sequence[Run]) -> str:
+    budgets = sorted(budget_of(run) for run in runs if run.diverged_at is None)
+    return " to ".join(dict.fromkeys(f"{one:,.0f}" for one in budgets[:1] + budgets[-1:]))

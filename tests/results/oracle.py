@@ -38,16 +38,14 @@ def with_marl_eval(folder, env, task, algorithms):
     # Without the package's __init__, which loads torch.
     sys.modules["benchmarl"] = package = types.ModuleType("benchmarl")
     package.__path__ = [str(Path(__file__).parents[2] / "benchmarl")]
-    from benchmarl.eval_results import Plotting, get_raw_dict_from_multirun_folder
+    from marl_eval.plotting_tools import plotting
 
-    # Its 50,000 resamples would take minutes, and only its values are compared.
-    estimate = library.get_interval_estimates
-    library.get_interval_estimates = lambda *args, **named: estimate(*args, **{**named, "reps": 20})
+    from benchmarl.eval_results import Plotting, get_raw_dict_from_multirun_folder
 
     processed = Plotting.process_data(get_raw_dict_from_multirun_folder(folder))
     comparison, efficiency = Plotting.create_matrices(processed, env_name=env)
-    aggregates, scores, _ = Plotting.aggregate_scores(comparison, rounding_decimals=6)
-    curves, iqm, _ = Plotting.environemnt_sample_efficiency_curves(efficiency)
+    aggregates, scores, intervals = Plotting.aggregate_scores(comparison, rounding_decimals=6)
+    curves, iqm, bands = Plotting.environemnt_sample_efficiency_curves(efficiency)
     figures = {
         "aggregates": aggregates,
         "curves": curves,
@@ -58,7 +56,19 @@ def with_marl_eval(folder, env, task, algorithms):
     for name, figure in figures.items():
         getattr(figure, "figure", figure).savefig(f"{name}.png", dpi=40)
     bounds = {name: bounds_behind(by_algorithm) for name, by_algorithm in processed[env].items()}
-    return {"scores": scores, "iqm": iqm, "bounds": bounds}
+    heights = [band.get_paths()[0].vertices[:, 1] for band in figures["task"].collections]
+    limits = [(one.min(), one.max()) for one in heights]
+    bar = figures["improvement"].patches[0]
+    assert plotting.rly is library, "marl-eval is as it was"
+    return {
+        "scores": scores,
+        "iqm": iqm,
+        "bounds": bounds,
+        "intervals": intervals,
+        "bands": bands,
+        "task_bands": dict(zip(processed[env][task], limits, strict=True)),
+        "chance": [bar.get_x(), bar.get_x() + bar.get_width()],
+    }
 
 
 def bounds_behind(by_algorithm):

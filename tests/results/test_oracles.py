@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from benchmarl.results import bootstrap
 from benchmarl.results.bounds import Bounds
-from benchmarl.results.curves import overall_curve
+from benchmarl.results.curves import overall_curve, task_curve
+from benchmarl.results.estimators import Estimator, PercentileBootstrap
 from benchmarl.results.notes import Notes
 from benchmarl.results.reader import read_runs
 from benchmarl.results.variants import grouped
@@ -50,14 +50,14 @@ def test_the_numbers_are_rliables():
     write_scores(
         {name: dict(zip(tasks, 50 * one.T - 5, strict=True)) for name, one in scores.items()}
     )
-    report = report_on(bounds=dict.fromkeys(tasks, (-5, 45)))
+    report = report_on(bounds=dict.fromkeys(tasks, (-5, 45)), intervals="percentile")
     thresholds = [0.2, 0.35, 0.5, 0.8, 1.0]
     plain = {name: matrix.tolist() for name, matrix in scores.items()}
     answer = ask("with_rliable", scores=plain, thresholds=thresholds)
 
     assert_agree([*report.summary["a"].values()], answer["summary"], noise=0.006)
     assert_agree(report.improvement["a", "b"], answer["improvement"], noise=0.025)
-    profile = bootstrap.profile([*scores["a"].T], np.array(thresholds))
+    profile = PercentileBootstrap().profile([*scores["a"].T], np.array(thresholds))
     assert_agree(profile.T, answer["profile"], noise=1 / 30 + 1e-9)  # one run
 
 
@@ -84,5 +84,16 @@ def test_marl_eval_reads_and_plots_our_files_and_finds_our_scores():
         theirs = {key: float(cells[title].split()[0]) for key, title in titles.items()}
         ours = {key: one.value for key, one in report.summary[name].items()}
         assert ours == pytest.approx(theirs, abs=1e-6)
-        curve = overall_curve(grouped(same, lambda run: run.task), bounds, "frames")
+        curve = overall_curve(grouped(same, lambda run: run.task), bounds, "frames", Estimator())
         assert curve.value == pytest.approx(answer["iqm"][name.upper()], abs=1e-6)
+
+        # Its figures have our intervals.
+        for key, title in titles.items():
+            limits = answer["intervals"][name.upper()][title]
+            assert limits == pytest.approx(report.summary[name][key][1:], abs=1e-5)
+        np.testing.assert_allclose(answer["bands"][name.upper()], curve[2:], atol=1e-5)
+        on_one = [run for run in same if run.task == "vmas/balance"]
+        band = np.array(task_curve(on_one, "frames", Estimator())[2:])
+        band = bounds["vmas/balance"].normalise(band)
+        assert answer["task_bands"][name] == pytest.approx([band.min(), band.max()], abs=1e-5)
+    assert answer["chance"] == pytest.approx(report.improvement["mappo", "iql"][1:])

@@ -32,7 +32,6 @@ def test_a_tidy_study_has_no_notes():
         ('{"env": {"t": {"a": {"seed_9": {}, "seed_9": {}}}}}', "files are damaged"),
         ("[1, 2]", "not result files"),
         ('{"a": {"b": {"c": {"d": {"e": 1}}}}}', "not result files"),
-        (one_run({"absolute_metrics": {"return": [math.nan]}}), "runs are damaged"),
         (one_run({"absolute_metrics": {"return": ["1,5"]}}), "runs are damaged"),
         (one_run({"absolute_metrics": {"return": [10**400]}}), "runs are damaged"),
         (one_run({"absolute_metrics": {"return": []}}), "runs are damaged"),
@@ -88,7 +87,7 @@ def test_without_any_finished_run_the_last_evaluations_count():
     write_run(score=None, curve={100: [7], 200: [2, 4]})
     report = report_on()
     assert report.per_task["env/t"]["a"].value == 3
-    assert "the last evaluation" in str(report)
+    assert "the evaluation of 'return' at 200 frames" in str(report)
     assert noted(report, "No run has an absolute metric") is not None
 
 

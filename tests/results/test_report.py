@@ -20,6 +20,7 @@ from tests.results.studies import noted, report_on, rows, write_run, write_score
 from tests.support import run_python
 
 LABELS = ["=1+1", "_under $x^$", "<script>alert(1)</script>", r"[a|b] 5% & \input{x}~γ", "../../up"]
+LIKE_RLIABLE = ["--intervals", "percentile"]
 
 
 class Page(HTMLParser):
@@ -57,7 +58,7 @@ def test_the_command_writes_everything_without_torch():
     Path("bin/benchmarl").write_text(
         "import sys; from benchmarl.cli import main; main(); assert 'torch' not in sys.modules"
     )
-    output = run_python("bin/benchmarl", "report", "runs", "--out", "runs/report")
+    output = run_python("bin/benchmarl", "report", "runs", "--out", "runs/report", *LIKE_RLIABLE)
     assert "Warning: These files are not result files and are left out: runs/unrelated" in output
     assert "high       0.950 [0.800, 1.000]" in output
 
@@ -68,12 +69,15 @@ def test_the_command_writes_everything_without_torch():
         *itertools.product(["high", "low"], ["iqm", "mean", "median", "optimality_gap"])
     ]
     assert [float(row["value"]) for row in summary[:4]] == [0.95, 0.9, 0.9, 0.1]
-    assert ",".join(rows(out / "tasks.csv")[1].values()) == "env/t,low,3,2,1,3"
-    assert "| high      | **4.00** [3.00, 5.00] |" in (out / "tasks.md").read_text()
-    assert r"high & $\mathbf{4.00}$ {\scriptsize $[3.00, 5.00]$}" in (out / "tasks.tex").read_text()
+    assert ",".join(rows(out / "tasks.csv")[1].values()) == "env/t,low,3,2,1,3,0,0"
+    assert (
+        "| high      | 4.00 [3.00, 5.00] | **40.0** [40.0, 40.0] |"
+        in (out / "tasks.md").read_text()
+    )
+    assert r"& $\mathbf{40.0}$ {\scriptsize $[40.0, 40.0]$}" in (out / "tasks.tex").read_text()
     assert ",".join(rows(out / "task_curves.csv")[-1].values()) == "seconds,env/u,low,20,20,10,30"
 
-    names = ["aggregates", "profiles", "improvement", "curves_by_frames", "curves_by_time"]
+    names = ["aggregates", "seeds", "profiles", "improvement", "curves_by_frames", "curves_by_time"]
     names += ["task_curves_by_frames_1", "task_curves_by_time_1"]
     for name in names:
         assert imread(out / "figures" / f"{name}.png").std() > 0.05
@@ -86,7 +90,7 @@ def test_the_command_writes_everything_without_torch():
 
     # Its own output is no input, and its bounds hold the scores still.
     write_scores({"best": {"t": [50], "u": [400]}})
-    again = report_on(bounds=out / "bounds.yaml")
+    again = report_on(bounds=out / "bounds.yaml", intervals="percentile")
     assert noted(again, "not result files") == "runs/unrelated.json"
     assert again.summary["high"]["iqm"] == pytest.approx([*map(float, [*summary[0].values()][2:])])
 
@@ -102,7 +106,7 @@ def test_a_second_report_leaves_no_stale_figure_and_takes_options(capsys):
     assert "the last evaluation of 'speed'" in capsys.readouterr().out
     assert ",".join(rows("out/summary.csv")[0].values()) == "a,iqm,0.4,,"
     assert {path.stem for path in Path("out/figures").iterdir()} == {
-        *("mine", "aggregates", "profiles", "curves_by_frames", "task_curves_by_frames_1")
+        *("mine", "aggregates", "seeds", "profiles", "curves_by_frames", "task_curves_by_frames_1")
     }
 
 

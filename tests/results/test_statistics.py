@@ -11,12 +11,14 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarl.errors import UsageError
-from benchmarl.results import bootstrap
 from benchmarl.results.bounds import Bounds
 from benchmarl.results.curves import overall_curve, task_curve
+from benchmarl.results.estimators import Estimator, PercentileBootstrap
 from benchmarl.results.notes import Notes
 from benchmarl.results.reader import read_runs
 from tests.results.studies import noted, report_on, values, write_run, write_scores
+
+STUDENT, PERCENTILE = Estimator(), PercentileBootstrap()
 
 
 def test_the_four_aggregates():
@@ -25,7 +27,8 @@ def test_the_four_aggregates():
     found = {name: one.value for name, one in report.summary["a"].items()}
     expected = {"iqm": 1.8 / 4, "mean": 3.2 / 6, "median": 0.4, "optimality_gap": 3.2 / 6}
     assert found == pytest.approx(expected)
-    assert report.per_task["env/v"]["a"] == (11, 8, 14)
+    assert report.per_task["env/v"]["a"] == pytest.approx((11, -27.1186, 49.1186), abs=1e-4)
+    assert report_on(intervals="percentile").per_task["env/v"]["a"] == (11, 8, 14)
     assert "seed_1" in noted(report, "outside the fixed bounds")
 
 
@@ -33,7 +36,7 @@ def test_the_four_aggregates():
 def test_the_iqm_is_the_trimmed_mean(tasks, seeds, key):
     scores = np.random.default_rng(key).integers(0, 9, (tasks, seeds, 1)) / 4
     expected = stats.trim_mean(scores, 0.25, axis=None)
-    assert bootstrap.iqm_curve([*scores])[0, 0] == pytest.approx(expected)
+    assert STUDENT.iqm_curve([*scores])[0, 0] == pytest.approx(expected)
 
 
 def test_a_task_with_more_seeds_weighs_no_more():
@@ -41,14 +44,14 @@ def test_a_task_with_more_seeds_weighs_no_more():
     report = report_on(bounds=dict.fromkeys("tu", (0, 1)))
     assert [one.value for one in report.summary["a"].values()] == pytest.approx([0.5] * 4)
     assert noted(report, "uneven") == "a on env/t (2)"
-    assert noted(report, "too narrow") == "a on env/t (2)"
+    assert noted(report, "failure that is rare") == "a on env/t (2)"
 
 
 def test_resampling_stays_within_each_task():
-    apart = bootstrap.aggregates([np.zeros(5), np.ones(5)])["mean"]
+    apart = PERCENTILE.aggregates([np.zeros(5), np.ones(5)])["mean"]
     assert apart == pytest.approx((0.5, 0.5, 0.5))
     # Binomial(10, 1/2) has 1.1% at 1 or less and 5.5% at 2 or less.
-    assert bootstrap.aggregates([np.arange(10) % 2])["mean"] == pytest.approx((0.5, 0.2, 0.8))
+    assert PERCENTILE.aggregates([np.arange(10) % 2])["mean"] == pytest.approx((0.5, 0.2, 0.8))
 
 
 def test_one_seed_against_several_has_no_interval_either():
@@ -132,7 +135,7 @@ def test_a_constant_score_is_named_and_counts_as_zero():
     report = report_on()
     assert noted(report, "constant score") == "env/flat (3)"
     assert report.summary["a"]["iqm"] == (0, 0, 0)
-    assert report.improvement["a", "b"] == (0.5, 0.5, 0.5)
+    assert report.improvement["a", "b"].value == 0.5
 
 
 def test_aggregates_cover_the_tasks_that_all_algorithms_have():
@@ -161,7 +164,7 @@ def test_curves_interpolate_and_hold_the_last_value():
     untimed = write_run(task="u", curve={100: [10], 400: [40]})
     *timed, other = read_runs([Path("runs")], None, Notes())
 
-    by_frames, by_time = task_curve(timed, "frames"), task_curve(timed, "seconds")
+    by_frames, by_time = (task_curve(timed, axis, PERCENTILE) for axis in ("frames", "seconds"))
     assert by_frames.x.tolist() == [100, 200, 300, 400]
     assert by_frames.value == pytest.approx([1, 4, 5, 7])
     assert (by_frames.ci_low[-1], by_frames.ci_high[-1]) == (6, 8)
@@ -169,8 +172,10 @@ def test_curves_interpolate_and_hold_the_last_value():
     assert by_time.value == pytest.approx([0, 4, 7])
 
     by_task, bounds = {"t": timed, "u": [other]}, {"t": Bounds(0, 10), "u": Bounds(0, 100)}
-    assert overall_curve(by_task, bounds, "frames").value == pytest.approx([0.1, 0.3, 0.4, 0.55])
-    assert overall_curve(by_task, bounds, "seconds") is None
+    assert overall_curve(by_task, bounds, "frames", STUDENT).value == pytest.approx(
+        [0.1, 0.3, 0.4, 0.55]
+    )
+    assert overall_curve(by_task, bounds, "seconds", STUDENT) is None
 
     report = report_on()
     assert noted(report, "steps differ") == "env/t"
