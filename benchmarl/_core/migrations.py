@@ -14,6 +14,7 @@ Document: TypeAlias = dict[str, Plain]
 # Settings that format 2 added, at the values under which format 1 behaved. A config is known by
 # one of its fields, so that users' subclasses are found too.
 _CONFIGS_OF_1: dict[str, Document] = {}
+_SUBSTRATES_WITH_SIDES = ("RUNNING_WITH_SCISSORS", "PAINTBALL", "PREDATOR_PREY", "HIDDEN_AGENDA")
 # VMAS ignores these settings. Other values than those it acts on are refused.
 _WITHOUT_EFFECT: dict[str, Document] = {
     "JOINT_PASSAGE_SIZE": {"random_start_angle": False},
@@ -73,7 +74,7 @@ def _checkpoint_from_1(state: Document) -> None:
 def _code_of_1(settings: Document) -> Plain:
     """Unknown, except that some tasks have since been mended, so their scores do not compare."""
     task = _at(settings, "task")
-    family, name = str(task.get("$task")).rpartition(".")[2], str(task.get("$name"))
+    family, name = _identity(task)
     shuffled = task.get("randomise_formation_indices") and task.get("spawn_in_formation")
     shared = name in _SHARED_A_DRAW or shuffled
     is_mended = family in ("MeltingPotClass", "Smacv2Class") or (family == "VmasClass" and shared)
@@ -95,10 +96,16 @@ def _settings_from_1(node: Plain) -> Plain:
 def _task_changes(task: Document) -> Document:
     if {"$task", "force_coop", "max_num_food"} <= task.keys():
         return {"food_level_inclusive": not task["force_coop"]}  # the rules agree on such food
-    if str(task.get("$task")).endswith(".VmasClass"):
-        ignored = _WITHOUT_EFFECT.get(str(task.get("$name")), {})
-        return {key: value for key, value in ignored.items() if key in task}
+    family, name = _identity(task)
+    if family == "MeltingPotClass" and name.startswith(_SUBSTRATES_WITH_SIDES):
+        return {"single_group": True}
+    if family == "VmasClass":
+        return {key: one for key, one in _WITHOUT_EFFECT.get(name, {}).items() if key in task}
     return {}
+
+
+def _identity(task: Document) -> tuple[str, str]:
+    return str(task.get("$task")).rpartition(".")[2], str(task.get("$name"))
 
 
 def _at(node: Plain, *keys: str) -> Document:
