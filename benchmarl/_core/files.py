@@ -20,6 +20,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        error.filename = str(path)  # a failed write names no file
+        raise
     finally:
         partial.unlink(missing_ok=True)
     sync(path.parent)

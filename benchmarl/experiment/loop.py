@@ -18,6 +18,8 @@ from benchmarl.experiment.persistence import crossed
 from benchmarl.results.episode_means import episode_mean
 from benchmarl.results.result_file import ABSOLUTE_METRICS
 
+_NO_SCORE = "none for all, since the groups may be rivals. Compare runs with benchmarl crossplay."
+
 
 class TrainingLoop:
     def __init__(self, experiment: Any) -> None:
@@ -64,7 +66,7 @@ class TrainingLoop:
                     self.iterate()
                 experiment._persistence.save_if_due(frames_before)
                 if not math.isnan(experiment.mean_return):
-                    progress.set_description(f"mean return = {experiment.mean_return:.4g}", False)
+                    progress.set_description(f"mean return = {self._training_return()}", False)
                 with suppress(OSError):  # the signal that stops us may also have ended a `tee`
                     progress.update()
         finally:
@@ -77,6 +79,7 @@ class TrainingLoop:
         started = time.perf_counter()
         batch = experiment.collector.collect()
         check_steps(batch, experiment.group_map, frames_before)
+        experiment._evaluator.rivalry.watch(batch)
         frames = batch.numel() * ranks.count()
         experiment.total_frames += frames
         experiment.mean_return = logger.log_collection(
@@ -131,6 +134,10 @@ class TrainingLoop:
             left.append(-(-frames // (experiment.collector.frames_per_batch * ranks.count())))
         return max(min(left), 0)
 
+    def _training_return(self) -> str:
+        rivalry = self._experiment._evaluator.rivalry
+        return rivalry.describe_sides() or f"{self._experiment.mean_return:.4g}"
+
     def _evaluates(self) -> bool:
         config = self._experiment.config
         return config.evaluation and bool(config.loggers or config.create_json)
@@ -145,19 +152,24 @@ class TrainingLoop:
                 final = evaluator.measure_current()["return"]
                 evaluator.consider(final)
             experiment._persistence.keep_closing_best()
-            lines["Final return"] = _describe(final)
+            sides = evaluator.rivalry.sides
+            lines["Final return"] = _NO_SCORE if sides else _describe(final)
             experiment._final_return = final.mean().item()
             if experiment.logger.json_writer is not None:
                 absolute = evaluator.measure_best()
                 experiment.logger._log_absolute(absolute)
-                best = _describe(absolute["return"])
+                sides = evaluator.rivalry.sides
+                best = "the latest" if sides else _describe(absolute["return"])
                 lines["Best policy"] = f"{best}, from frame {evaluator.best_frames}"
                 learners = experiment.config._learners(experiment.group_map)
-                for group in learners if len(learners) > 1 else ():  # rivals' mean may be just 0
+                for group in sides or (learners if len(learners) > 1 else ()):
                     lines[f"  {group}"] = _describe(absolute[f"{group}_return"])
                 lines["Results"] = str(experiment.logger.json_writer.path)
+            elif sides:
+                current = evaluator.measure_current()
+                lines |= {f"  {group}": _describe(current[f"{group}_return"]) for group in sides}
         elif not math.isnan(experiment.mean_return):
-            lines["Final return"] = f"{experiment.mean_return:.4g} (in training)"
+            lines["Final return"] = f"{self._training_return()} (in training)"
         lines["Run folder"] = str(experiment.folder_name)
         if experiment._persistence.last_checkpoint:
             lines["Checkpoint"] = str(experiment._persistence.last_checkpoint)

@@ -22,6 +22,7 @@ from benchmarl.experiment.checkpoint import (
 )
 from benchmarl.experiment.checks import check_device
 from benchmarl.experiment.finite import check_weights
+from benchmarl.experiment.outputs import log_settings
 from benchmarl.experiment.policy_record import CLOSING_BEST
 from benchmarl.experiment.provenance import Provenance
 from benchmarl.experiment.run_config import read_run_document, run_document
@@ -140,6 +141,8 @@ class Persistence:
         self._must_rewind = False
         if experiment._writes:
             self.write_config()
+            if rewinds:
+                log_settings(experiment)
             while self._caveats:
                 warnings.warn(self._caveats.pop(0), stacklevel=1)
         self._saved_at = time.monotonic()

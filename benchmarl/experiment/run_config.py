@@ -57,7 +57,7 @@ def checked_label(label: Any) -> str:
         raise UsageError(f"The label {label!r:.80} must be one line of printable text.")
     if len(text) > _LONGEST_LABEL:
         raise UsageError(f"The label {label!r:.40}... is over {_LONGEST_LABEL} characters long.")
-    return text
+    return str(text)  # one from the environment is of a subclass
 
 
 def run_document(name: str, settings: RunSettings, facts: Mapping[str, object]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
+from benchmarl._core.concealing import concealed, revealed
 from benchmarl._core.formats import FORMAT_VERSION
 from benchmarl.algorithms.parts.chunks import Chunking
 from benchmarl.errors import CheckpointError
@@ -34,14 +35,15 @@ class RunState:
             is_kept = len(buffer) and not experiment.config.exclude_buffer_from_checkpoint
             state[f"loss_{group}"] = loss.state_dict()
             state[f"buffer_{group}"] = buffer.state_dict() if is_kept else None
-        state["collector"] = experiment.collector.state_dict()
+        task = experiment.task.config
+        state["collector"] = concealed(experiment.collector.state_dict(), task)
         state["run"] = {
             "settings": experiment._settings().describe(),
             **experiment._persistence.provenance.state_dict(experiment._settings()),
             "spaces": self._spaces(),
             "policy": self._policy_record,
             "learner": experiment._learner.state_dict(),
-            "evaluator": experiment._evaluator.state_dict(),
+            "evaluator": concealed(experiment._evaluator.state_dict(), task),
             "logs": experiment.logger._state_dict(),
             "random": experiment._stream.state_dict(),
         }
@@ -63,8 +65,9 @@ class RunState:
             experiment._learner.load_state_dict(run["learner"])
         for group, saved in self._buffers_to_load(state).items():
             experiment.replay_buffers[group].load_state_dict(saved)
-        experiment.collector.load_state_dict(state["collector"])
-        experiment._evaluator.load_state_dict(run["evaluator"])
+        task = experiment.task.config
+        experiment.collector.load_state_dict(revealed(state["collector"], task))
+        experiment._evaluator.load_state_dict(revealed(run["evaluator"], task))
         experiment._stream.load_state_dict(run["random"])
         caveats = []
         if reason := experiment.collector.inexact_because:

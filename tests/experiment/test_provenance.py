@@ -230,3 +230,12 @@ def test_runs_of_other_numbers_of_processes_are_other_lines():
     train(), (path := train(seed=1).folder_name / "config.yaml")
     path.write_text(path.read_text().replace("processes: 1", "processes: 2"))
     assert set(report_on(".").summary) == {"mappo (no experiment.processes)", "mappo (processes=2)"}
+
+
+def test_a_full_disk_at_the_start_names_the_file(monkeypatch):
+    def fsync(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(OSError, match=r"No space left on device: .*config\.yaml"):
+        make()
