@@ -21,7 +21,7 @@ from benchmarl.benchmark.options import LaunchOptions
 from benchmarl.benchmark.status import RunStatus
 from benchmarl.benchmark.stored import Shelf
 from benchmarl.environments import Task, TaskClass
-from benchmarl.errors import UsageError
+from benchmarl.errors import NonFiniteError, UsageError
 from benchmarl.experiment import Callback, Experiment, ExperimentConfig, checks
 from benchmarl.experiment.run_config import RunSettings, checked_label
 from benchmarl.experiment.run_folder import default_parent
@@ -73,10 +73,11 @@ class Benchmark:
         for cell in self._cells():
             yield Experiment(**vars(cell.settings), callbacks=self._fresh_callbacks())
 
-    def run_sequential(self) -> None:
+    def run_sequential(self, *, accept_code: bool = False) -> None:
         """Check the whole grid, then run it in this process. The first exception ends it.
 
-        With a ``save_folder``, it skips finished runs and resumes partial ones.
+        With a ``save_folder``, it skips finished runs and resumes partial ones. A run that diverges
+        ends nothing. `accept_code` is as in `run`.
         """
         ranks.refuse("a grid")
         cells, config = self._cells(), self.experiment_config
@@ -88,15 +89,25 @@ class Benchmark:
             settings.seed = checks.checked_seed(settings.seed)
         is_plain = config.save_folder is None or config.restore_file is not None
         # A subclass may build its experiments in its own way, which we could not resume.
+        diverged = []
         if is_plain or type(self).get_experiments is not Benchmark.get_experiments:
             for number, experiment in enumerate(self.get_experiments(), start=1):
                 print(f"\nExperiment {number} of {self.n_experiments}: {experiment.name}")
-                experiment.run()
-            return
-        shelf = Shelf(Path(str(config.save_folder)).expanduser().absolute())
-        for number, cell in enumerate(cells, start=1):
-            print(f"\nExperiment {number} of {self.n_experiments}: {cell}")
-            training.complete(cell, shelf, self._fresh_callbacks())
+                try:
+                    experiment.run()
+                except NonFiniteError as error:
+                    print(f"{experiment.name} diverged. {error}")
+                    diverged.append(experiment.name)
+        else:
+            shelf = Shelf(Path(str(config.save_folder)).expanduser().absolute())
+            for number, cell in enumerate(cells, start=1):
+                print(f"\nExperiment {number} of {self.n_experiments}: {cell}")
+                callbacks = self._fresh_callbacks()
+                score = training.complete(cell, shelf, callbacks, accept_code=accept_code)
+                if score == training.DIVERGED:
+                    diverged.append(str(cell))
+        if diverged:
+            print(f"\n{len(diverged)} of {self.n_experiments} diverged: {'; '.join(diverged)}.")
 
     def run(
         self,
@@ -112,6 +123,7 @@ class Benchmark:
         skip_impossible: bool = False,
         extend: bool = False,
         drop_buffers: bool = False,
+        accept_code: bool = False,
         dry_run: bool = False,
     ) -> list[RunStatus]:
         """Run the grid in worker processes, and return each run's status in the grid's order.
@@ -131,6 +143,7 @@ class Benchmark:
             skip_impossible: leave out the pairs that cannot work, instead of refusing the grid.
             extend: continue runs whose only change is a larger budget, instead of starting anew.
             drop_buffers: remove the replay buffers from the checkpoints of finished runs.
+            accept_code: keep the runs, since the last edit of your code changes no result.
             dry_run: check the grid and show the plan, but write nothing.
         """
         options = LaunchOptions(
@@ -148,7 +161,9 @@ class Benchmark:
         )
         cells, folder = self._cells(), self.experiment_config.save_folder
         fresh = default_parent() / f"grid_{datetime.now():%y_%m_%d-%H_%M_%S}_{os.getpid()}"
-        return launch(cells, Path(folder or fresh), options, dry_run=dry_run)
+        return launch(
+            cells, Path(folder or fresh), options, accept_code=accept_code, dry_run=dry_run
+        )
 
     def _check_size(self) -> None:
         try:

@@ -2,18 +2,23 @@
 
 import copy
 import dataclasses
+import functools
 import hashlib
 import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+from benchmarl._core.history import Code
 from benchmarl.environments.registry import full_name
 from benchmarl.errors import UsageError
 from benchmarl.experiment import Callback
+from benchmarl.experiment.code_digests import code_digests
 from benchmarl.experiment.config import DEVICE_KEYS
 from benchmarl.experiment.run_config import RunSettings
 from benchmarl.experiment.run_folder import name_stem
 
+LOGS = Path("logs")
 MOST_RUNS = 10_000
 
 
@@ -33,10 +38,21 @@ class Cell:
     job: str | None = None  # the output folder of the Hydra job that it is, if it is one
 
     @property
+    def algorithm(self) -> str:
+        return self.settings.algorithm_config.associated_class().__name__.lower()
+
+    @property
     def label(self) -> str:
         """The algorithm's key in the result file."""
-        settings = self.settings
-        return settings.label or settings.algorithm_config.associated_class().__name__.lower()
+        return self.settings.label or self.algorithm
+
+    @functools.cached_property
+    def code(self) -> Code:
+        """As it was when the launch first looked."""
+        try:
+            return code_digests(self.settings, self.callbacks)
+        except Exception:  # it cannot be imported, which building the pair then says
+            return {}
 
     @property
     def task(self) -> str:
@@ -54,6 +70,11 @@ class Cell:
         digest = hashlib.sha256(json.dumps(self.place).encode()).hexdigest()[:8]
         stem = name_stem([self.label, self.settings.task.name.lower()])
         return f"{stem}_seed{self.settings.seed}_{digest}"
+
+    @property
+    def log(self) -> Path:
+        """Within the save folder."""
+        return LOGS / f"{self.file_name}.log"
 
     @property
     def budget(self) -> int:

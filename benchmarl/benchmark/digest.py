@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from benchmarl._core.secrets import masked_value
+
 _DEEPEST = 10
 _DEEPEST_OBJECT = 2  # further out lie things such as every logger of the process
 
@@ -31,7 +33,9 @@ def _essence(value: Any, depth: int = _DEEPEST, objects: int = _DEEPEST_OBJECT) 
     if isinstance(value, torch.nn.Module):
         return repr(value), inner(value.state_dict())
     if isinstance(value, Mapping):
-        return sorted(repr((inner(key), inner(one))) for key, one in value.items())
+        return sorted(
+            repr((inner(key), inner(masked_value(one, key)))) for key, one in value.items()
+        )
     if isinstance(value, set | frozenset):
         return sorted(repr(inner(one)) for one in value)
     if isinstance(value, list | tuple):

@@ -19,12 +19,15 @@ import cloudpickle
 import torch
 
 from benchmarl._core.cores import limit_cores
+from benchmarl._core.history import Code, changed_keys
+from benchmarl._core.secrets import redacted
 from benchmarl._core.signals import STOP_SIGNALS, ask_to_stop, ignore_stop_signals
 from benchmarl.benchmark import training
 from benchmarl.benchmark.cell import Cell
 from benchmarl.benchmark.stored import StoredRun
-from benchmarl.errors import BenchmarlError, UsageError
+from benchmarl.errors import BenchmarlError, NonFiniteError, UsageError
 from benchmarl.experiment import ExperimentConfig
+from benchmarl.experiment.code_digests import code_digests
 from benchmarl.experiment.config import DEVICE_KEYS
 from benchmarl.experiment.opponents.setting import choices_in, with_keys
 
@@ -44,6 +47,7 @@ class Job:
     drop_buffers: bool
     uses_gpu: bool
     hang_minutes: float = 0
+    code: Code | None = None  # as the launcher has it
     is_given_a_gpu: bool = False
     is_in_scratch: bool = False  # the save folder stands in for one on another machine
     import_path: list[str] = dataclasses.field(default_factory=lambda: list(sys.path))
@@ -51,7 +55,7 @@ class Job:
 
 @dataclasses.dataclass
 class Outcome:
-    state: Literal["finished", "failed", "stopped", "died"]
+    state: Literal["finished", "diverged", "failed", "stopped", "died"]
     detail: str = ""
     warnings: list[str] = dataclasses.field(default_factory=list)
 
@@ -87,6 +91,12 @@ def work(job: Job, environment: dict[str, str], parent: Connection) -> None:
     try:
         settings, callbacks, named = pickle.loads(job.packed)
         vars(sys.modules["__main__"]).update(named)
+        if edited := changed_keys(job.code, code_digests(settings, callbacks)):
+            warnings.warn(
+                f"The code {', '.join(edited)} differs from the launcher's, so reports keep these "
+                "runs apart. Launch again to bring the grid to one code.",
+                stacklevel=1,
+            )
         settings.config.n_threads = job.threads
         if job.is_given_a_gpu:
             use_the_given_gpu(settings.config)
@@ -107,9 +117,12 @@ def _outcome_of(error: BaseException) -> Outcome:
     stop_codes = [128 + number for number in STOP_SIGNALS]
     if isinstance(error, KeyboardInterrupt) or getattr(error, "code", None) in stop_codes:
         return Outcome("stopped")
-    traceback.print_exception(error)
+    print(redacted("".join(traceback.format_exception(error))), end="", file=sys.stderr)
+    if isinstance(error, NonFiniteError):
+        return Outcome("diverged", str(error))
     is_ours = isinstance(error, BenchmarlError)
-    return Outcome("failed", str(error) if is_ours else f"{type(error).__name__}: {error}")
+    detail = str(error) if is_ours else f"{type(error).__name__}: {error}"
+    return Outcome("failed", redacted(detail))
 
 
 def _settle_in(job: Job, environment: dict[str, str]) -> None:
@@ -162,8 +175,8 @@ class _Reporter:
 
     def _note(self, message: Any, category: Any, filename: str, *rest: Any, **named: Any) -> None:
         if filename.startswith(_PACKAGE) and category is UserWarning:
-            self._warnings.append(str(message))
-        self._show(message, category, filename, *rest, **named)
+            self._warnings.append(redacted(str(message)))
+        self._show(redacted(str(message)), category, filename, *rest, **named)
 
     def _report(self) -> None:
         while not self.is_orphaned and not self._done.wait(_SECONDS_BETWEEN_REPORTS):

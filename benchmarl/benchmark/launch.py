@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,14 +14,15 @@ from benchmarl._core import ranks
 from benchmarl._core.names import require_extra
 from benchmarl._core.signals import StopRequest
 from benchmarl.benchmark import preflight
-from benchmarl.benchmark.cell import Cell
+from benchmarl.benchmark.cell import LOGS, Cell
 from benchmarl.benchmark.job import pack
+from benchmarl.benchmark.launches import announced
 from benchmarl.benchmark.options import LaunchOptions
-from benchmarl.benchmark.plan import plan_for
+from benchmarl.benchmark.plan import Leeway, Plan, plan_for
 from benchmarl.benchmark.processes import Processes
-from benchmarl.benchmark.scheduler import LOGS, Scheduler
+from benchmarl.benchmark.scheduler import Scheduler
 from benchmarl.benchmark.status import RunStatus, one_line, status_table
-from benchmarl.benchmark.stored import Shelf
+from benchmarl.benchmark.stored import Shelf, writing_to
 from benchmarl.errors import UsageError
 from benchmarl.experiment import checks
 from benchmarl.experiment.checkpoint import checkpoints_in
@@ -32,32 +34,43 @@ class ImpossiblePairs(UsageError):
 
 
 def launch(
-    cells: Sequence[Cell], folder: Path, options: LaunchOptions, *, dry_run: bool = False
+    cells: Sequence[Cell],
+    folder: Path,
+    options: LaunchOptions,
+    *,
+    accept_code: bool = False,
+    dry_run: bool = False,
 ) -> list[RunStatus]:
-    shelf = Shelf(folder.expanduser().absolute())
+    shelf, leeway = Shelf(folder.expanduser().absolute()), Leeway(options.extend, accept_code)
     _check(cells, options)
-    statuses = _planned(cells, shelf, options)
-    packed = {cell: pack(cell) for cell, one in statuses.items() if one.state != "impossible"}
+    plans = [plan_for(cell, shelf, leeway) for cell in cells]
+    statuses = _checked_statuses(plans, shelf, options)
+    plans = [plan for plan in plans if statuses[plan.cell].state != "impossible"]
+    packed = {plan.cell: pack(plan.cell) for plan in plans}
     if dry_run:
+        for plan in plans:
+            statuses[plan.cell].detail = f"{statuses[plan.cell].detail} {plan.note}".strip()
         print(f"{status_table(list(statuses.values()))} Nothing was written to {shelf.folder}")
         return list(statuses.values())
 
-    try:
-        (shelf.folder / LOGS).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        message = f"Cannot write to {shelf.folder}: {error.strerror}. Set experiment.save_folder."
-        raise UsageError(message) from None
-    for cell, status in statuses.items():
-        if status.detail and status.state != "impossible":
-            print(f"{cell}: {status.detail}")
-            status.detail = ""
-    scheduler = Scheduler(statuses, shelf, options)
+    scheduler = Scheduler(statuses, shelf, options, leeway)
     stop = StopRequest("the runs save after their iterations")
-    has_work = any(status.state == "pending" for status in statuses.values())
-    with contextlib.closing(_backend(options, len(cells), has_work)) as backend:
-        scheduler.arrange()
-        with stop:
-            scheduler.run(backend, packed, stop)
+    has_work = not all(plan.is_final for plan in plans)
+    must_write = has_work or options.drop_buffers or any(plan.moves_something() for plan in plans)
+    if must_write or os.access(shelf.folder, os.W_OK):  # a finished grid may be read-only
+        with contextlib.ExitStack() as undo:
+            with writing_to(shelf.folder):
+                (shelf.folder / LOGS).mkdir(parents=True, exist_ok=True)
+                undo.enter_context(announced(list(packed), shelf.folder))
+            backend = undo.enter_context(
+                contextlib.closing(_backend(options, len(cells), has_work))
+            )
+            for plan in plans:
+                if plan.note:
+                    print(f"{plan.cell}: {plan.note}")
+            scheduler.arrange()
+            with stop:
+                scheduler.run(backend, packed, stop)
     with contextlib.suppress(OSError):
         for text, count in scheduler.warnings.items():
             print(f"Warning from {count} run(s): {one_line(text)}", file=sys.stderr)
@@ -109,20 +122,12 @@ def _check(cells: Sequence[Cell], options: LaunchOptions) -> None:
     preflight.check_distinct(cells)
 
 
-def _planned(cells: Sequence[Cell], shelf: Shelf, options: LaunchOptions) -> dict[Cell, RunStatus]:
-    statuses, saved = {}, set()
-    for cell in cells:
-        plan = plan_for(cell, shelf, extend=options.extend)
-        if plan.run and checkpoints_in(plan.run.folder):
-            saved.add(cell)
-        statuses[cell] = RunStatus(
-            **cell.place,
-            state="pending" if plan.score is None else "skipped",
-            score=plan.score,
-            folder=plan.run.folder if plan.run else None,
-            detail=plan.note,
-        )
-    pending = [cell for cell in cells if statuses[cell].state == "pending"]
+def _checked_statuses(
+    plans: Sequence[Plan], shelf: Shelf, options: LaunchOptions
+) -> dict[Cell, RunStatus]:
+    statuses = {plan.cell: plan.status(shelf) for plan in plans}
+    saved = {plan.cell for plan in plans if plan.run and checkpoints_in(plan.run.folder)}
+    pending = [plan.cell for plan in plans if not plan.is_final]
     is_here = options.backend == "process"
     reasons = preflight.impossible_pairs(
         pending, shelf.folder, on_this_machine=is_here, saved=saved, minutes=options.hang_minutes

@@ -1,17 +1,53 @@
 """What a launch does with a cell, given what the folder already holds."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from benchmarl.benchmark.cell import Cell
+from benchmarl.benchmark.sameness import Change
+from benchmarl.benchmark.status import RunStatus, one_line
 from benchmarl.benchmark.stored import SET_ASIDE, Shelf, StoredRun
+
+
+@dataclasses.dataclass(frozen=True)
+class Leeway:
+    """How a stored run may differ from a cell, and still be its run."""
+
+    extend: bool = False
+    accept_code: bool = False
+
+    def allows(self, run: StoredRun, changes: Sequence[Change], cell: Cell) -> bool:
+        accepts = self.accept_code and run.has_the_code_before(cell)
+        return all(
+            (self.extend and change.raises_the_budget) or (accepts and change.is_code)
+            for change in changes
+        )
 
 
 @dataclasses.dataclass
 class Plan:
+    cell: Cell
     run: StoredRun | None  # the run to skip or continue
+    changes: list[Change]  # those of that run that the leeway allows
     outdated: list[StoredRun]
-    score: float | None  # set if there is nothing left to train
-    note: str
+    exposed: list[StoredRun]  # copied to where they are set aside, and still seen by reports
+    is_final: bool  # nothing is left to train
+    note: str = ""
+
+    def status(self, shelf: Shelf) -> RunStatus:
+        cell, run = self.cell, self.run
+        status = RunStatus(label=cell.label, task=cell.task, seed=cell.settings.seed)
+        status.folder = run.folder if run else None
+        if run and self.is_final:
+            status.score = run.score()
+            status.state = "diverged" if status.score is None else "skipped"
+            status.detail = one_line(run.divergence() or "")
+            status.log = shelf.folder / cell.log if (shelf.folder / cell.log).exists() else None
+        return status
+
+    def moves_something(self) -> bool:
+        is_misplaced = self.run is not None and self.run.is_set_aside
+        return bool(self.outdated or self.exposed or self.changes or is_misplaced)
 
     def is_blocked(self) -> bool:
         """A launch that was killed may have left a worker that is still saving."""
@@ -19,35 +55,56 @@ class Plan:
 
     def arrange(self, shelf: Shelf) -> None:
         """Leave only the cell's own run in sight."""
-        for run in self.outdated:
+        for run in (*self.outdated, *self.exposed):
             run.set_aside()
         if self.run is not None:
             self.run.bring_back(shelf.folder)
+        self.record()
+
+    def record(self) -> None:
+        """Write down which code has replaced which, and the edit that was accepted."""
+        for run in self.outdated:
+            run.note_replacement(self.cell)
+        if self.run is not None:
+            self.run.adopt(self.cell, accepting_code=any(one.is_code for one in self.changes))
 
 
-def plan_for(cell: Cell, shelf: Shelf, *, extend: bool) -> Plan:
+def plan_for(cell: Cell, shelf: Shelf, leeway: Leeway, *, in_sight_only: bool = False) -> Plan:
     present = shelf.runs_of(cell)
-    compared = [(run, run.changes(cell)) for run in (*present, *shelf.runs_of(cell, aside=True))]
-    shorter = [
-        run for run, changes in compared if changes and all(c.raises_the_budget for c in changes)
-    ]
-    same = [run for run, changes in compared if not changes]
-    candidates = same or (shorter if extend else [])
-    run = max(
-        candidates, key=lambda one: (one.score() is not None, one.saved_frames()), default=None
-    )
+    aside = [] if in_sight_only else shelf.runs_of(cell, aside=True)
+    compared = {run: run.changes(cell) for run in (*present, *aside)}
+
+    def extends(run: StoredRun) -> bool:
+        return any(change.raises_the_budget for change in compared[run])
+
+    def merit(run: StoredRun) -> tuple[bool, bool, int, bool]:
+        return not extends(run), run.is_final(), run.saved_frames(), not compared[run]
+
+    def candidates(allowed: Leeway) -> list[StoredRun]:
+        return [run for run, changes in compared.items() if allowed.allows(run, changes, cell)]
+
+    run = max(candidates(leeway), key=merit, default=None)
     outdated = [one for one in present if one is not run]
-    score = run.score() if same and run else None
+    exposed = [one for one in aside if one is not run and one.is_seen_by_reports()]
+    is_final = run is not None and run.is_final() and not extends(run)
+    plan = Plan(cell, run, compared[run] if run else [], outdated, exposed, is_final)
     notes = []
-    if run is not None and score is None:
-        notes.append(f"{'Resumes' if same else 'Extends'} from frame {run.saved_frames():,}.")
-    if run is not None and not same:
+    if run is not None and not is_final:
+        verb = "Extends" if extends(run) else "Resumes"
+        notes.append(f"{verb} from frame {run.saved_frames():,}.")
+    if run is not None and extends(run):
         notes.append("Schedules that depend on the budget will differ from a fresh run's.")
-    if run is not None and run.folder.parent != shelf.folder:
+    if edited := [change.key for change in plan.changes if change.is_code]:
+        notes.append(f"Taken as harmless: the edit of {', '.join(edited)}.")
+    if run is not None and run.is_set_aside:
         notes.append(f"It returns from {SET_ASIDE}/.")
     if outdated:
-        changes = "; ".join(map(str, outdated[0].changes(cell)[:3])) or "it repeats this one"
-        notes.append(f"An earlier run goes to {SET_ASIDE}/: {changes}.")
-    if shorter and run is None:
+        changes = "; ".join(map(str, compared[outdated[0]][:3])) or "it repeats this one"
+        fate = "stays" if in_sight_only else f"goes to {SET_ASIDE}/"
+        notes.append(f"An earlier run {fate}: {changes}.")
+    if run is None and not in_sight_only and candidates(Leeway(True, leeway.accept_code)):
         notes.append("The option extend would continue it instead.")
-    return Plan(run, outdated, score, " ".join(notes))
+    elif run is None and cell.job is None and candidates(Leeway(leeway.extend, True)):
+        notes.append("If the edit changes no result, accept_code (--accept-code) keeps it.")
+    plan.note = one_line(" ".join(notes))
+    return plan

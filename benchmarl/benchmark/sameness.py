@@ -1,19 +1,21 @@
 """Whether a stored run was made with the settings that are asked for now."""
 
 import dataclasses
+import types
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from benchmarl._core.history import BUDGETS
 from benchmarl._core.incidental import INCIDENTAL
 from benchmarl._core.names import dotted_path
+from benchmarl._core.secrets import masked
 from benchmarl._core.settings import Settings, default_values, field_values
+from benchmarl.benchmark.cell import Cell
 from benchmarl.benchmark.digest import digest
 from benchmarl.environments.registry import defaults_of
 from benchmarl.experiment import Callback
 from benchmarl.experiment.config_coding import encode, is_unstored
 from benchmarl.experiment.run_config import RunSettings
-
-_BUDGETS = ("experiment.max_n_frames", "experiment.max_n_iters")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,16 +23,21 @@ class Change:
     key: str
     then: Any = None
     now: Any = None
+    is_code: bool = False
+    until_frame: int | None = None  # set if a resume has since given it the cell's value
 
     @property
     def raises_the_budget(self) -> bool:
         are_counts = type(self.then) is int and type(self.now) is int
-        return self.key in _BUDGETS and are_counts and self.now > self.then
+        return self.key in BUDGETS and are_counts and self.now > self.then
 
     def __str__(self) -> str:
-        if self.then == self.now:
+        then, now = masked(self.then, self.key), masked(self.now, self.key)
+        if self.until_frame is not None:
+            return f"{self.key} was {then!r:.60} until frame {self.until_frame:,}"
+        if then == now:
             return f"{self.key} changed"
-        return f"{self.key} was {self.then!r:.60} and is now {self.now!r:.60}"
+        return f"{self.key} was {then!r:.60} and is now {now!r:.60}"
 
 
 def changes(stored: Mapping[str, Any], settings: RunSettings) -> list[Change]:
@@ -47,10 +54,36 @@ def changes(stored: Mapping[str, Any], settings: RunSettings) -> list[Change]:
 
 def fingerprints(settings: RunSettings, callbacks: Sequence[Callback]) -> dict[str, str]:
     """A digest of each value that ``config.yaml`` cannot hold, such as an array or a lambda."""
-    found = {"callbacks": list(callbacks)} if callbacks else {}
+    return {key: digest(value) for key, value in _all_unstored(settings, callbacks).items()}
+
+
+def changed_fingerprints(then: Mapping[str, str], cell: Cell) -> list[Change]:
+    values = _all_unstored(cell.settings, cell.callbacks)
+    now = {key: digest(value) for key, value in values.items()}
+    return [
+        Change(key, is_code=key in then and isinstance(values.get(key), types.FunctionType))
+        for key in {**then, **now}
+        if then.get(key) != now.get(key)
+    ]
+
+
+def signature(cell: Cell) -> str:
+    """Equal for two cells that would take each other's runs."""
+    described, used = cell.settings.describe(), ("task", *_sections(cell.settings))
+    settings = {
+        key: masked(value, key)
+        for section in used
+        for name, value in described[section].items()
+        if (key := f"{section}.{name}") not in INCIDENTAL
+    }
+    return digest([settings, fingerprints(cell.settings, cell.callbacks), cell.code])
+
+
+def _all_unstored(settings: RunSettings, callbacks: Sequence[Callback]) -> dict[str, object]:
+    found: dict[str, object] = {"callbacks": list(callbacks)} if callbacks else {}
     for section, config in {"task": settings.task.config, **_sections(settings)}.items():
         found.update(_unstored(config, section))
-    return {key: digest(value) for key, value in found.items()}
+    return found
 
 
 def _sections(settings: RunSettings) -> dict[str, Settings]:
@@ -66,6 +99,8 @@ def _sections(settings: RunSettings) -> dict[str, Settings]:
 
 def _compare(then: Any, now: Any, key: str) -> Iterator[Change]:
     then = then.get("$tuple", then) if isinstance(then, dict) else then
+    if masked(then, key) == masked(encode(now), key):
+        return
     if isinstance(now, Settings) and isinstance(then, dict) and "$config" in then:
         if _short(then["$config"]) != _short(dotted_path(type(now))):
             yield Change(key, then["$config"], dotted_path(type(now)))
@@ -88,7 +123,9 @@ def _compare(then: Any, now: Any, key: str) -> Iterator[Change]:
     elif isinstance(now, type) and isinstance(then, dict) and "$class" in then:
         if _short(then["$class"]) != _short(dotted_path(now)):
             yield Change(key, then["$class"], dotted_path(now))
-    elif then != encode(now) and repr(then) != repr(now):  # a NaN differs from itself
+    elif isinstance(now, str) and then == now:
+        return  # format 1 stored an environment variable's value
+    elif repr(then) != repr(now):  # a NaN differs from itself
         yield Change(key, then, encode(now))
 
 

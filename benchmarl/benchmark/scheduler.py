@@ -4,7 +4,6 @@ import collections
 import contextlib
 import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -13,14 +12,13 @@ from tqdm import tqdm
 from benchmarl._core.signals import StopRequest
 from benchmarl.benchmark.cell import Cell
 from benchmarl.benchmark.job import Job, Outcome
+from benchmarl.benchmark.launches import LOCKS
 from benchmarl.benchmark.options import LaunchOptions
-from benchmarl.benchmark.plan import Plan, plan_for
+from benchmarl.benchmark.plan import Leeway, Plan, plan_for
 from benchmarl.benchmark.status import RunStatus, one_line
-from benchmarl.benchmark.stored import Shelf, new_record
+from benchmarl.benchmark.stored import Shelf, new_record, writing_to
 from benchmarl.errors import UsageError
 
-LOGS = Path("logs")
-_LOCKS = ".locks"
 _SECONDS_BETWEEN_POLLS = 0.05
 _SECONDS_BETWEEN_CLAIMS = 0.5
 
@@ -29,9 +27,10 @@ class Scheduler:
     """A launch holds a lock on each cell that it works on, so launches can share a folder."""
 
     def __init__(
-        self, statuses: Mapping[Cell, RunStatus], shelf: Shelf, options: LaunchOptions
+        self, statuses: dict[Cell, RunStatus], shelf: Shelf, options: LaunchOptions, leeway: Leeway
     ) -> None:
         self._statuses, self._shelf, self._options = statuses, shelf, options
+        self._leeway = leeway
         self._waiting = collections.deque(
             cell for cell, status in statuses.items() if status.state != "impossible"
         )
@@ -46,7 +45,7 @@ class Scheduler:
         for cell in list(self._waiting):
             if (plan := self._claim(cell)) is not None:
                 self._frames[cell] = plan.run.saved_frames() if plan.run else 0
-                if plan.score is not None:
+                if plan.is_final:
                     self._waiting.remove(cell)
                     self._skip(cell, plan)
                 self._locks.pop(cell).release()
@@ -87,27 +86,37 @@ class Scheduler:
         for cell in list(self._waiting):
             if len(self._running) >= backend.workers or stop.received:
                 return
-            if (plan := self._claim(cell)) is None:
+            try:
+                plan = self._claim(cell)
+            except UsageError as error:  # its folder has changed, which is no reason to end others
+                self._waiting.remove(cell)
+                self._statuses[cell].state, self._statuses[cell].detail = "failed", one_line(error)
+                continue
+            if plan is None:
                 continue
             self._waiting.remove(cell)
-            if plan.score is None:
+            if not plan.is_final:
+                self._statuses[cell] = plan.status(self._shelf)
                 self._running[cell] = backend.start(self._job(cell, plan, packed[cell], backend))
             else:
                 self._skip(cell, plan)
                 self._locks.pop(cell).release()
 
     def _claim(self, cell: Cell) -> Plan | None:
-        lock = FileLock(self._shelf.folder / _LOCKS / cell.file_name)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            return None
-        plan = plan_for(cell, self._shelf, extend=self._options.extend)
-        if plan.is_blocked():
-            lock.release()
-            return None
+        lock = FileLock(self._shelf.folder / LOCKS / cell.file_name)
+        with writing_to(self._shelf.folder), contextlib.ExitStack() as undo:
+            try:
+                undo.enter_context(lock.acquire(blocking=False))
+            except Timeout:
+                return None
+            plan = plan_for(cell, self._shelf, self._leeway)
+            if plan.is_blocked():
+                return None
+            plan.arrange(self._shelf)
+            if plan.run and plan.is_final and self._options.drop_buffers:
+                plan.run.drop_buffers()
+            undo.pop_all()
         self._locks[cell] = lock
-        plan.arrange(self._shelf)
         return plan
 
     def _job(self, cell: Cell, plan: Plan, packed: bytes, backend: Any) -> Job:
@@ -117,27 +126,22 @@ class Scheduler:
             # The last bits of a sum depend on the number of threads, so a run keeps its own.
             before = plan.run.document.get("hardware", {}).get("torch_threads", threads)
             threads = min(before, backend.most_threads)
-        log = LOGS / f"{cell.file_name}.log"
-        self._statuses[cell].log = self._shelf.folder / log
+        self._statuses[cell].log = self._shelf.folder / cell.log
         return Job(
             packed=packed,
             record=new_record(cell),
             save_folder=self._shelf.folder,
-            log=log,
+            log=cell.log,
             resumes=plan.run.folder.name if plan.run else None,
             threads=threads,
             drop_buffers=self._options.drop_buffers,
             uses_gpu=bool(cell.gpu_settings),
             hang_minutes=self._options.hang_minutes,
+            code=cell.code,
         )
 
     def _skip(self, cell: Cell, plan: Plan) -> None:
-        assert plan.run is not None
-        if self._options.drop_buffers:
-            plan.run.drop_buffers()
-        status, log = self._statuses[cell], self._shelf.folder / LOGS / f"{cell.file_name}.log"
-        status.state, status.score, status.folder = "skipped", plan.score, plan.run.folder
-        status.log, status.detail = log if log.exists() else None, ""
+        self._statuses[cell] = plan.status(self._shelf)
         self._frames[cell] = cell.budget
 
     def _conclude(self, cell: Cell, outcome: Outcome, progress: tqdm, stop: StopRequest) -> None:
@@ -157,10 +161,10 @@ class Scheduler:
             if self._deaths[cell] <= self._options.allowed_retries:
                 status.state = "pending"
                 self._waiting.appendleft(cell)
-        if status.state in ("finished", "failed"):
+        if status.state in ("finished", "diverged", "failed"):
             self._frames[cell] = cell.budget
-        if status.state in ("failed", "pending"):
-            verb = "failed" if status.state == "failed" else "resumes"
+        if status.state in ("diverged", "failed", "pending"):
+            verb = "resumes" if status.state == "pending" else status.state
             with contextlib.suppress(OSError):
                 progress.write(f"{cell} {verb}. {status.detail}", progress.fp)
 
@@ -169,9 +173,9 @@ class Scheduler:
 
     def _show(self, progress: tqdm, stop: StopRequest) -> None:
         states = collections.Counter(self._statuses[cell].state for cell in self._frames)
-        text = f"{states['finished'] + states['skipped']}/{len(self._frames)} runs"
-        if states["failed"]:
-            text += f", {states['failed']} failed"
+        done = states["finished"] + states["skipped"] + states["diverged"]
+        text = f"{done}/{len(self._frames)} runs"
+        text += "".join(f", {states[one]} {one}" for one in ("diverged", "failed") if states[one])
         is_idle = self._waiting and not (self._running or stop.received)
         text += ", waiting for another launch" if is_idle else f", {len(self._running)} running"
         with contextlib.suppress(OSError):  # the signal that stops us may also have ended a `tee`

@@ -1,11 +1,14 @@
 """The runs that earlier launches left in a folder."""
 
+import contextlib
 import dataclasses
+import itertools
 import json
 import math
 import os
 import statistics
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +16,27 @@ from filelock import FileLock, Timeout
 
 from benchmarl._core.files import replace_text
 from benchmarl._core.formats import GRID_RECORD_VERSION, check_format_version
+from benchmarl._core.history import BUDGETS, PROCESSES
+from benchmarl._core.migrations import migrate_settings
 from benchmarl._core.yaml_files import read_yaml, to_yaml
 from benchmarl.benchmark import sameness
 from benchmarl.benchmark.cell import Cell
 from benchmarl.benchmark.sameness import Change
 from benchmarl.errors import CheckpointError, UsageError
-from benchmarl.experiment.checkpoint import checkpoints_in, load_checkpoint, save_checkpoint
+from benchmarl.experiment.checkpoint import checkpoints_in, rewrite_checkpoint
+from benchmarl.experiment.code_digests import accept_code, changed_code
 from benchmarl.experiment.origins import origins_now
-from benchmarl.experiment.run_config import read_run_document
+from benchmarl.experiment.run_config import CONFIG_FILE, read_run_document
 from benchmarl.experiment.run_folder import LOCK_FILE
+from benchmarl.results.group_returns import groups_in, has_sides, paid_alike
+from benchmarl.results.notes import Notes
 from benchmarl.results.origins import read_origins
 from benchmarl.results.result_file import ABSOLUTE_METRICS
-from benchmarl.results.side_files import GRID_RECORD
+from benchmarl.results.side_files import GRID_RECORD, SideFiles
 
 RECORD_FILE = GRID_RECORD
 SET_ASIDE = "set_aside"
+_REPLACED_BY = "replaced_by_code"
 
 
 def new_record(cell: Cell) -> dict[str, Any]:
@@ -46,27 +55,72 @@ def write_record(folder: Path, record: dict[str, Any]) -> None:
     replace_text(folder / RECORD_FILE, to_yaml(record))
 
 
-@dataclasses.dataclass
+@contextlib.contextmanager
+def writing_to(save_folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write to {error.filename or save_folder}: {error.strerror}. "
+            "Mend that, or set experiment.save_folder."
+        ) from None
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    path = folder / RECORD_FILE
+    record = read_yaml(path)
+    check_format_version(record, path, GRID_RECORD_VERSION)
+    if not all(isinstance(record.get(key), dict) for key in ("place", "settings", "fingerprints")):
+        raise CheckpointError(f"{path} is damaged.")
+    settings = migrate_settings(record["settings"], record["format_version"])
+    return record | {"format_version": GRID_RECORD_VERSION, "settings": settings}
+
+
+@dataclasses.dataclass(eq=False)
 class StoredRun:
     folder: Path
     record: dict[str, Any]
     document: dict[str, Any]  # its config.yaml
+    is_set_aside: bool = False
 
     @classmethod
-    def read(cls, folder: Path) -> "StoredRun":
-        return cls(folder, read_yaml(folder / RECORD_FILE), read_run_document(folder))
+    def read(cls, folder: Path, record: dict[str, Any] | None = None) -> "StoredRun":
+        return cls(folder, record or read_record(folder), read_run_document(folder))
 
     def changes(self, cell: Cell) -> list[Change]:
-        then, now = (
-            self.record["fingerprints"],
-            sameness.fingerprints(cell.settings, cell.callbacks),
-        )
-        found = [Change(key) for key in {**then, **now} if then.get(key) != now.get(key)]
-        found += sameness.changes(self.record["settings"], cell.settings)
+        found = self._changed_settings(cell)
         found += self._other_weights(cell, but={change.key for change in found})
-        known = {*(change.key for change in found), *self.record.get("set_by_the_run", ())}
-        by_hand = sameness.changes(self.document, cell.settings)
-        return found + [change for change in by_hand if change.key not in known]
+        known = {change.key for change in found}
+        found += [
+            Change(key, then, until_frame=phase["until_frame"])
+            for phase in self.document["history"]
+            for key, then in phase["settings"].items()
+            if key not in (*known, *BUDGETS, *self.record.get("set_by_the_run", ()))
+        ]
+        found += sameness.changed_fingerprints(self.record["fingerprints"], cell)
+        # A run that recorded no code spares us the imports.
+        edited = changed_code(self.folder, cell.code) if self.document["code"] else []
+        return found + [Change(f"the code {key}", is_code=True) for key in edited]
+
+    def _changed_settings(self, cell: Cell) -> list[Change]:
+        at_launch = sameness.changes(self.record["settings"], cell.settings)
+        if self._budget_was_immaterial():
+            at_launch = [change for change in at_launch if change.key not in BUDGETS]
+        by_hand = [
+            change
+            for change in sameness.changes(self.document, cell.settings)
+            if change not in at_launch and change.key not in self.record.get("set_by_the_run", ())
+        ]
+        if (processes := self.document.get("processes", 1)) != 1:  # it was begun under torchrun
+            by_hand.append(Change(PROCESSES, processes, 1))
+        return at_launch + by_hand
+
+    def _budget_was_immaterial(self) -> bool:
+        """Whether a resume with another budget has made the run that a launch with it would."""
+        noted = {key for phase in self.document["history"] for key in phase["settings"]}
+        noted.update(self.record.get("set_by_the_run", ()))
+        has_a_history = self.document["code"] is not None  # format 1 recorded neither
+        return has_a_history and noted.isdisjoint(BUDGETS)
 
     def _other_weights(self, cell: Cell, but: set[str]) -> list[Change]:
         """A frozen opponent or a warm start whose path now holds other weights."""
@@ -75,50 +129,96 @@ class StoredRun:
         keys = [key for key in now if key in taken and key not in but]
         return [Change(key, taken[key], now[key]) for key in keys if taken[key] != now[key]]
 
+    def has_the_code_before(self, cell: Cell) -> bool:
+        """Calling the last edit harmless must not bring back a run from before an earlier one."""
+        if _REPLACED_BY in self.record:
+            return self.record[_REPLACED_BY] == cell.code
+        return not self.is_set_aside
+
+    def note_replacement(self, cell: Cell) -> None:
+        if _REPLACED_BY not in self.record and any(one.is_code for one in self.changes(cell)):
+            self.record[_REPLACED_BY] = cell.code
+            write_record(self.folder, self.record)
+
+    def adopt(self, cell: Cell, *, accepting_code: bool) -> None:
+        """Record that it is the cell's run."""
+        if accepting_code:
+            accept_code(self.folder, cell.code)
+            self.record["fingerprints"] = sameness.fingerprints(cell.settings, cell.callbacks)
+        was_replaced = self.record.pop(_REPLACED_BY, None) is not None
+        if accepting_code or was_replaced or not (self.folder / RECORD_FILE).exists():
+            write_record(self.folder, self.record)
+
+    def is_final(self) -> bool:
+        return self.divergence() is not None or self.score() is not None
+
+    def divergence(self) -> str | None:
+        """Why it could not go on, if it met a NaN or an infinity."""
+        return str(self.document["diverged"]["reason"]) if "diverged" in self.document else None
+
     def score(self) -> float | None:
         """None until the run has finished: its absolute metrics, if it has any, are written."""
         config = self.document["experiment"]
+        if self.divergence() is not None:
+            return None
         if not (config["evaluation"] and config["create_json"]):
             return self.record.get("score")
         try:
             node = json.loads(
-                (self._hidden if self._hidden.exists() else self._results).read_bytes()
+                (self._results if self._results.exists() else self._hidden).read_bytes()
             )
             for _ in ("environment", "task", "algorithm", "seed"):
                 (node,) = node.values()
-            return statistics.fmean(node[ABSOLUTE_METRICS]["return"] or [math.nan])
+            score = statistics.fmean(node[ABSOLUTE_METRICS]["return"] or [math.nan])
+            return math.nan if self._has_sides(node) else score
         except (OSError, ValueError, KeyError, AttributeError, TypeError):
             return None  # a resume mends the file from the checkpoint
+
+    def _has_sides(self, results: dict[str, Any]) -> bool:
+        """Whether its return is a mean over groups that may be rivals."""
+        if math.isnan(self.record.get("score") or 0):  # training showed it
+            return True
+        teams = paid_alike(groups_in(results))
+        if len(teams) < 2 or self.document["experiment"].get("cooperative"):
+            return False
+        return has_sides(teams, SideFiles(self._results, Notes()).fixed_opponents())
 
     def saved_frames(self) -> int:
         return max(checkpoints_in(self.folder), default=0)
 
     def is_being_written(self) -> bool:
+        if not os.access(self.folder, os.W_OK):
+            return False
         try:
             with FileLock(self.folder / LOCK_FILE).acquire(blocking=False):
                 return False
         except Timeout:
             return True
 
+    def is_seen_by_reports(self) -> bool:
+        return self._results.exists()
+
     def set_aside(self) -> None:
         """Keep all of it, out of the sight of reports."""
         if self._results.exists():
-            self._results.rename(self._hidden)
-        self._move_to(self.folder.parent / SET_ASIDE)
+            self._results.replace(self._hidden)
+        if not self.is_set_aside:
+            self._move_to(self.folder.parent / SET_ASIDE)
+            self.is_set_aside = True
 
     def bring_back(self, save_folder: Path) -> None:
-        self._move_to(save_folder)
-        if self._hidden.exists():
+        if self.is_set_aside:
+            self._move_to(save_folder)
+            self.is_set_aside = False
+        if self._hidden.exists() and not self._results.exists():
             self._hidden.rename(self._results)
 
     def drop_buffers(self) -> None:
         if self.record.get("buffers_dropped"):
             return
-        for frames, path in checkpoints_in(self.folder).items():
+        for path in checkpoints_in(self.folder).values():
             try:
-                state = load_checkpoint(path)
-                buffers = [f"buffer_{key[5:]}" for key in state if str(key).startswith("loss_")]
-                save_checkpoint(state | dict.fromkeys(buffers), self.folder, frames, keep=None)
+                rewrite_checkpoint(path, _without_buffers)
             except CheckpointError as error:
                 warnings.warn(f"{error} Its replay buffers stay.", stacklevel=1)
                 return
@@ -135,42 +235,77 @@ class StoredRun:
         return self.folder / f"{self._results.name}.{SET_ASIDE}"
 
     def _move_to(self, parent: Path) -> None:
-        if self.folder.parent != parent:
-            parent.mkdir(exist_ok=True)
-            self.folder = self.folder.rename(parent / self.folder.name)
+        """A folder that was synced may hold a copy of the run there already."""
+        parent.mkdir(exist_ok=True)
+        numbered = (parent / f"{self.folder.name}.{number}" for number in itertools.count(2))
+        places = itertools.chain([parent / self.folder.name], numbered)
+        self.folder = self.folder.rename(next(one for one in places if not one.exists()))
+
+
+def _without_buffers(state: dict[str, object]) -> dict[str, object]:
+    buffers = [f"buffer_{key[5:]}" for key in state if str(key).startswith("loss_")]
+    return state | dict.fromkeys(buffers)
 
 
 class Shelf:
-    """Finds a cell's runs in a ``save_folder``. Folders that no grid made are never touched."""
+    """Finds a cell's runs in a ``save_folder``."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._places: dict[str, Any] = {}  # by folder name; a run's place never changes
+        self._places: dict[str, dict[str, object]] = {}  # by folder name; a place never changes
+        self._lone: dict[Path, tuple[object, object]] = {}  # label and seed of runs with no record
 
     def runs_of(self, cell: Cell, *, aside: bool = False) -> list[StoredRun]:
         parent = self.folder / SET_ASIDE if aside else self.folder
-        runs, place = [], cell.place
-        for name in sorted(os.listdir(parent)) if parent.is_dir() else ():  # noqa: PTH208
-            if self._places.get(name, place) != place:
+        runs, place = [], self._here(cell, cell.place)
+        try:
+            names = sorted(os.listdir(parent)) if parent.is_dir() else []  # noqa: PTH208
+        except OSError as error:
+            raise UsageError(f"Cannot read {parent}: {error.strerror}.") from None
+        for name in names:
+            if name in self._places and self._here(cell, self._places[name]) != place:
                 continue
             folder = parent / name
             try:
-                if self._place_of(folder) == place:
+                if not os.path.isfile(folder / RECORD_FILE):  # noqa: PTH113 (it may be unreadable)
+                    runs += self._without_record(folder, cell)
+                    continue
+                if name not in self._places:
+                    self._places[name] = read_record(folder)["place"]
+                if self._here(cell, self._places[name]) == place:
                     runs.append(StoredRun.read(folder))
             except UsageError as error:
                 if folder.exists():  # or another launch has just moved it
                     raise UsageError(f"{error} Mend it, or move {folder} away.") from None
+        for run in runs:
+            run.is_set_aside = aside
         return runs
 
-    def same_run(self, cell: Cell) -> StoredRun | None:
-        return next((run for run in self.runs_of(cell) if not run.changes(cell)), None)
+    def _here(self, cell: Cell, place: dict[str, object]) -> dict[str, object]:
+        """A job's own folder holds no other job's runs, wherever it was copied from."""
+        return {**place, "job": None} if cell.job == str(self.folder) else place
 
-    def _place_of(self, folder: Path) -> Any:
-        path = folder / RECORD_FILE
-        if folder.name not in self._places and path.is_file():
-            record = read_yaml(path)
-            check_format_version(record, path, GRID_RECORD_VERSION)
-            if not {"place", "settings", "fingerprints"} <= record.keys():
-                raise CheckpointError(f"{path} is damaged.")
-            self._places[folder.name] = record["place"]
-        return self._places.get(folder.name)
+    def _without_record(self, folder: Path, cell: Cell) -> list[StoredRun]:
+        """It is the cell's run if it equals it. Any other is the user's, and is never touched."""
+        if cell.job not in (None, str(self.folder)):
+            return []
+        try:
+            if folder not in self._lone and os.path.isfile(folder / CONFIG_FILE):  # noqa: PTH113
+                document = read_yaml(folder / CONFIG_FILE)
+                self._lone[folder] = document.get("label"), document.get("seed")
+            label, seed = self._lone.get(folder, (None, None))
+            if seed != cell.settings.seed or (label or cell.algorithm) != cell.label:
+                return []
+            run = StoredRun.read(folder, new_record(cell))
+            is_equal = run.document["task"]["$name"] == cell.settings.task.name
+            is_equal = is_equal and not run.changes(cell)
+        except (UsageError, KeyError, TypeError):  # another program's
+            return []
+        if not (is_equal and (run.saved_frames() or run.is_final())):
+            return []
+        if unknown := list(run.record["fingerprints"]):
+            raise UsageError(
+                f"{folder.name} may be {cell}, but its {RECORD_FILE} is missing, "
+                f"and only that records {', '.join(unknown)}."
+            )
+        return [run]

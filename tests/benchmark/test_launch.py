@@ -117,7 +117,7 @@ def test_two_launches_into_one_folder_train_each_run_once():
 
 
 def test_changed_settings_set_a_run_aside_and_changing_back_returns_it(capsys):
-    lone = train("iql", save_folder="grid")
+    lone = train("iql", save_folder="grid", gamma=0.5)
     (old,) = grid().run()
     kept = contents(old.folder)
     assert "lr was 0.01 and is now 0.02" in grid(lr=0.02).run(dry_run=True)[0].detail

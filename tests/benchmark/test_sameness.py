@@ -115,7 +115,7 @@ def test_a_run_that_lost_its_absolute_metrics_gets_them_again():
         grid().run_sequential()
     assert json.loads(path.read_text()) == whole
 
-    (folder / "grid.yaml").write_text("format_version: 2")
+    (folder / "grid.yaml").write_text("format_version: 99")
     with pytest.raises(UsageError, match="Upgrade benchmarl"):
         grid().run()
 
@@ -131,7 +131,7 @@ def test_run_sequential_resumes_and_leaves_other_settings_where_they_are():
     before = contents(first.folder)
     benchmark.run_sequential()
     assert_same_run(second.folder, train("iql", seed=1).folder_name)
-    grid(lr=0.5).run_sequential()
+    grid(lr=0.5, callbacks=benchmark.callbacks).run_sequential()
     assert contents(first.folder) == before
     assert len(list(Path("grid").glob("*/*.json"))) == 3
 
