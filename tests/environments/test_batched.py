@@ -11,6 +11,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from pettingzoo.classic import tictactoe_v3
+from torchrl.data import Unbounded
 from torchrl.envs import check_env_specs
 
 from benchmarl.cli.check import with_random_actions
@@ -148,6 +149,11 @@ def test_nested_observations_become_arrays():
         ({"observation_space": spaces.Discrete(2), "value": 2}, "2 is out of range"),
         ({"observation_space": spaces.Text(4)}, "observation is a Text space"),
         ({"info": {"action_mask": [1]}}, r"action_mask of 'agent_0'.* shape \(1,\)"),
+        ({"action_space": spaces.Box(0, 1, (0,))}, "The action has 0 values"),
+        ({"action_space": spaces.MultiDiscrete([2, 2**40])}, "The action 1 has 1,099,"),
+        ({"observation_space": spaces.Discrete(2**40)}, "observation has 1,099,"),
+        ({"observation_space": spaces.Box(0, 1, (0, 3))}, "holds nothing to observe"),
+        ({"observation_space": spaces.Dict({0: VECTOR, "0": VECTOR})}, "named observation/0"),
         ({"colour": 1}, "unexpected keyword argument 'colour'"),
     ],
 )
@@ -171,6 +177,11 @@ def test_branches_reach_the_simulator_in_its_own_form_and_clipped():
     assert space.contains(action)
     assert (action["gear"], action["arm"]["joints"].tolist()) == (-1, [0, 2])
     assert action["arm"]["force"].tolist() == [[0.5], [1.0]]
+
+
+def test_the_largest_float_is_no_bound():
+    env = build(Scripted, action_space=spaces.Box(0, np.finfo(np.float32).max, (1,)))
+    assert isinstance(env.full_action_spec["agents", "action"], Unbounded)
 
 
 def test_a_scalar_reward_goes_to_every_agent_of_a_tuple_space():

@@ -6,7 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from benchmarl.environments.batched.spaces import Path, field_name, is_nested, kind_of, parts_of
+from benchmarl.environments.batched.spaces import (
+    Path,
+    check_choices,
+    field_name,
+    is_nested,
+    kind_of,
+    parts_of,
+)
 from benchmarl.errors import UsageError
 
 NO_BOUND = 1e30  # many simulators write float32's largest number for infinity
@@ -100,6 +107,9 @@ def read_action(space: Any) -> Action:
     names = [branch.name for branch in branches_of(action)]
     if not names or len(set(names)) < len(names):
         raise UsageError(f"The action space {space} needs branches with distinct names: {names}.")
+    for branch in branches_of(action):
+        size = branch.n if isinstance(branch, Choice) else len(branch.low)
+        check_choices(f"The action {branch.name}".strip(), size)
     return action
 
 

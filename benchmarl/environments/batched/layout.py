@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,14 @@ import numpy as np
 import torch
 from torchrl.data import Bounded, Categorical, Composite, TensorSpec, Unbounded
 
-from benchmarl.environments.batched.actions import Action, Amounts, Choice, branches_of, read_action
+from benchmarl.environments.batched.actions import (
+    NO_BOUND,
+    Action,
+    Amounts,
+    Choice,
+    branches_of,
+    read_action,
+)
 from benchmarl.environments.batched.adapters import Adapter, Agent, default_group
 from benchmarl.environments.batched.groups import checked_groups, infer_groups
 from benchmarl.environments.batched.observations import Leaf, has_mask, observation_leaves
@@ -151,6 +157,6 @@ def _action_spec(branch: Choice | Amounts, n_agents: int) -> TensorSpec:
         return Categorical(branch.n, (n_agents,))
     shape = (n_agents, len(branch.low))
     low, high = (torch.tensor(side).float().expand(shape) for side in (branch.low, branch.high))
-    if not math.isfinite((high - low).sum()):
+    if not (high - low).max() < NO_BOUND:
         return Unbounded(shape)
     return Bounded(low.clone(), high.clone(), shape)

@@ -11,6 +11,7 @@ from benchmarl.environments.batched.spaces import (
     MASK,
     Key,
     Path,
+    check_choices,
     field_name,
     follow,
     kind_of,
@@ -104,8 +105,11 @@ def observation_leaves(space: Any, list_length: int | Mapping[str, int] | None) 
             key = key[-1:] if path == ("neighbour_indices",) else key  # for MFQ, not for the model
             is_list = kind_of(part) == "Sequence"
             leaves += _list(key, path, part, list_length) if is_list else [_leaf(key, path, part)]
-    if not leaves:
+    if not any(math.prod(leaf.shape) for leaf in leaves):
         raise UsageError(f"The observation space {space} holds nothing to observe.")
+    if len({leaf.key for leaf in leaves}) < len(leaves):
+        keys = ["/".join(leaf.key) for leaf in leaves]
+        raise UsageError(f"Two parts of the observation are named {max(keys, key=keys.count)}.")
     return tuple(leaves)
 
 
@@ -115,6 +119,7 @@ def _leaf(key: Key, path: Path, space: Any) -> Leaf:
         sizes = np.ravel(space.n if kind == "Discrete" else space.nvec)
         starts = np.broadcast_to(np.ravel(getattr(space, "start", 0)), sizes.shape)
         shape = (int(sizes.sum()),)
+        check_choices(field_name("observation", path), shape[0])
         return _OneHot(key, path, shape, starts=tuple(starts.tolist()), sizes=tuple(sizes.tolist()))
     if kind not in ("Box", "MultiBinary"):
         raise UsageError(

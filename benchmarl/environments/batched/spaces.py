@@ -3,10 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from benchmarl.errors import UsageError
+
 Key = tuple[str, ...]
 Path = tuple[Any, ...]  # the keys and indices that lead into a nested value
 
 MASK = "action_mask"
+MOST_CHOICES = 10_000_000  # each is an input or an output of a network
 _KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple", "Sequence")
 
 
@@ -44,6 +47,11 @@ def follow(value: Any, path: Path) -> Any:
 
 def field_name(root: str, path: Path) -> str:
     return "/".join([root, *map(str, path)])
+
+
+def check_choices(field: str, count: int) -> None:
+    if not 1 <= count <= MOST_CHOICES:
+        raise UsageError(f"{field} has {count:,} values, but must have 1 to {MOST_CHOICES:,}.")
 
 
 def members_of(space: Any, value: Any) -> list[Any]:
