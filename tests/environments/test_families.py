@@ -1,8 +1,10 @@
 """The task families, against their real simulators wherever those can be installed."""
 
+import functools
 import importlib
 import importlib.machinery
 import importlib.util
+import os
 import pickle
 import random
 import sys
@@ -16,6 +18,7 @@ import torch
 
 from benchmarl._core.yaml_files import read_yaml
 from benchmarl.environments import MeltingPotTask, Smacv2Task, task_config_registry
+from benchmarl.environments.smacv2.drawing import draw_units
 from benchmarl.errors import UsageError
 from benchmarl.experiment import Experiment
 from benchmarl.models import CnnConfig
@@ -213,7 +216,9 @@ def test_grid_data_equal_a_plain_loop_over_the_registered_environment(name):
         f"lbforaging:{short.capitalize()}-v3" if family == "lbf" else f"rware:rware-{short}-v2"
     )
     more = {"max_num_food": 5} if "5f" in name else {}  # it registers at most 4
-    for seed, _, steps in episodes(task_named(name, team_reward=False), 1):
+    # The registered foraging has the food levels of lbforaging 2, which differ unless it is -coop.
+    rule = {"food_level_inclusive": True} if family == "lbf" and "coop" not in name else {}
+    for seed, _, steps in episodes(task_named(name, team_reward=False, **rule), 1):
         plain = gymnasium.make(registered.replace("5f", "4f"), disable_env_checker=True, **more)
         np.testing.assert_array_equal(steps[0]["agents", "observation"], plain.reset(seed=seed)[0])
         for step in steps.unbind(0):
@@ -224,6 +229,28 @@ def test_grid_data_equal_a_plain_loop_over_the_registered_environment(name):
             assert after["done"].item() == ended
         assert len(steps) == (50 if family == "lbf" else 500)
         assert not after["terminated"].item()  # a time limit is bootstrapped
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "levels"),
+    [
+        ("10x10_3p_3f", {}, lambda bound: range(1, bound)),
+        ("15x15_4p_5f", {}, lambda bound: range(1, bound)),
+        ("10x10_3p_3f", {"food_level_inclusive": True}, lambda bound: range(1, bound + 1)),
+        ("8x8_2p_2f_coop", {}, lambda bound: [bound]),
+        ("10x10_3p_3f", {"players": 1}, lambda bound: [1]),
+    ],
+)
+def test_food_levels_are_uniform_below_the_weakest_three_as_in_lbforaging_1(name, settings, levels):
+    foraging, drawn = simulator_of(task_named(f"lbf/foraging_{name}", **settings)), {}
+    for seed in range(300):
+        foraging.reset(seed=seed)
+        bound = sum(sorted(player.level for player in foraging.game.players)[:3])
+        drawn.setdefault(bound, []).extend(foraging.game.field[foraging.game.field > 0])
+    for bound, foods in drawn.items():
+        values, counts = np.unique(foods, return_counts=True)
+        assert values.tolist() == list(levels(bound))
+        assert counts / len(foods) == pytest.approx(1 / len(values), abs=0.12)
 
 
 def test_the_team_reward_is_the_sum_and_clearing_the_field_terminates():
@@ -415,10 +442,12 @@ class MockStarCraft:
 
     def __init__(self, capability_config, **settings):
         self.n_agents, self.settings = capability_config["n_units"], settings
-        self._episode_count = self.timeouts = self.launches = 0
+        self._episode_count = self.timeouts = 0
+        self._seed, self.launches = settings.get("seed"), []
 
     def reset(self, start):
-        self.launches += self._episode_count == 0
+        if self._episode_count == 0:  # the real game takes its seed and its reward's scale here
+            self.launches.append((self._seed, start))
         self.start, self.steps = start, 0
 
     def step(self, actions):
@@ -469,6 +498,8 @@ class MockCapabilityWrapper:
 
 @pytest.fixture
 def smac(monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))  # building a battle adds to it
+    install_mock(monkeypatch, "pysc2", "lib")
     install_mock(monkeypatch, "smacv2", "env", StarCraftCapabilityEnvWrapper=MockCapabilityWrapper)
     return Smacv2Task.TERRAN_5_VS_5.get_from_yaml
 
@@ -509,7 +540,32 @@ def test_a_smacv2_seed_fixes_the_teams_and_the_game_is_launched_once(smac):
     battle = simulator_of(smac())
     starts = [battle.reset(seed=seed)[0]["agent_0"][0] for seed in (1, 2, 1)]
     assert starts[0] == starts[2] != starts[1]
-    assert battle._game.launches == 1
+    assert len(battle._game.launches) == 1
+
+
+def test_each_smacv2_game_takes_its_seed_and_reward_scale_from_the_runs_seed(smac):
+    def launches(seed, episodes=1):
+        env = smac().get_env_fun(2, False, seed, "cpu")()
+        env._episodes = [episodes] * 2  # as in a resumed run
+        env.reset()
+        return [one for battle in env.simulators for one in battle._game.launches]
+
+    assert launches(1) == launches(1, episodes=7)
+    seeds, first_teams = zip(*launches(1), *launches(2), strict=True)
+    assert len(set(seeds)) == len(set(first_teams)) == 4
+    assert simulator_of(task_named("smacv2/zerg_5_vs_5", seed=9))._game._seed == 9
+
+
+def test_a_battle_is_drawn_with_its_living_units_where_they_stand():
+    def unit(x, y, health):
+        place = types.SimpleNamespace(x=x, y=y)
+        return types.SimpleNamespace(pos=place, radius=0.5, health=health, health_max=40)
+
+    frame = draw_units([unit(1, 1, 40), unit(3, 1, 0)], [unit(3, 2, 20)], width=4, height=3)
+    assert frame.shape == (48, 64, 3)
+    ally, dead, enemy = frame[32, 16], frame[32, 48], frame[16, 48]
+    assert (ally.argmax(), ally.max(), enemy.argmax(), enemy.max()) == (2, 255, 0, 178)
+    assert (dead == frame[0, 0]).all()
 
 
 @pytest.mark.filterwarnings("error:Starting fresh episodes")
@@ -539,10 +595,10 @@ def test_the_real_melting_pot_trains_draws_and_resumes(name, algorithm):
 
 
 class MockSubstrate:
-    """Ends after 7 steps. Like the real one, it draws its seed from Python's generator."""
+    """Like the real one, it draws its seed from Python's generator."""
 
-    def __init__(self, roles):
-        self.players, self.shade = len(roles), random.randrange(200)
+    def __init__(self, roles, ends_at):
+        self.players, self.shade, self.ends_at = len(roles), random.randrange(200), ends_at
 
     def observation_spec(self):
         return self.reset().observation
@@ -563,24 +619,64 @@ class MockSubstrate:
             "INTERACTION_INVENTORIES": np.arange(4.0).reshape(2, 2),
         }
         return types.SimpleNamespace(
-            observation=[entries] * self.players, reward=actions, last=lambda: self.steps == 7
+            observation=[entries] * self.players,
+            reward=actions,
+            last=lambda: self.steps == self.ends_at,
         )
 
     def close(self):
         pass
 
 
-@pytest.mark.parametrize(("settings", "length", "limit"), [({}, 7, 100), ({"max_steps": 4}, 4, 4)])
-def test_the_melting_pot_layout_on_a_mock(monkeypatch, settings, length, limit):
-    factory = types.SimpleNamespace(default_player_roles=lambda: "ab", build=MockSubstrate)
-    install_mock(monkeypatch, "meltingpot", "substrate", get_factory=lambda name: factory)
+def install_substrate(monkeypatch, *, roles="ab", frame_limit=150, ends_at=7):
+    build = functools.partial(MockSubstrate, ends_at=min(ends_at, frame_limit))
+    factory = types.SimpleNamespace(default_player_roles=lambda: roles, build=build)
+    config = types.SimpleNamespace(
+        default_player_roles=roles,
+        lab2d_settings_builder=lambda roles, config: {"maxEpisodeLengthFrames": frame_limit},
+    )
+    getters = {"get_factory": lambda name: factory, "get_config": lambda name: config}
+    install_mock(monkeypatch, "meltingpot", "substrate", **getters)
+
+
+def test_melting_pot_evaluates_whole_episodes(monkeypatch):
+    install_substrate(monkeypatch, ends_at=120)
+    experiment = make("ippo", MeltingPotTask.COINS.get_from_yaml(), model=SMALL_CNN)
+    experiment.evaluate()
+    experiment.close()
+    assert scalars(experiment.folder_name)["eval_reward_episode_len_mean"] == [(0, 120)]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "groups"),
+    [
+        ("paintball__capture_the_flag", {}, {"red": [0, 2], "blue": [1]}),
+        ("predator_prey__open", {}, {"a": [0], "b": [1, 2]}),
+        ("running_with_scissors_in_the_matrix__arena", {}, {f"player_{n}": [n] for n in range(3)}),
+        ("predator_prey__open", {"single_group": True}, {"agents": [0, 1, 2]}),
+        ("daycare", {}, {"agents": [0, 1, 2]}),
+    ],
+)
+def test_each_side_of_a_melting_pot_contest_is_a_group(monkeypatch, name, settings, groups):
+    install_substrate(monkeypatch, roles="abb")
+    task = task_named(f"meltingpot/{name}", **settings)
+    expected = {group: [f"player_{n}" for n in players] for group, players in groups.items()}
+    assert task.group_map(env_of(task)) == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "limit", "length"), [({}, 150, 7), ({}, 6, 6), ({"max_steps": 4}, 150, 4)]
+)
+def test_the_melting_pot_layout_on_a_mock(monkeypatch, settings, limit, length):
+    install_substrate(monkeypatch, frame_limit=limit)
     task = MeltingPotTask.COINS.get_from_yaml()
     assert task.config == {}
     task.config.update(settings)
     env = env_of(task)
     steps = env.rollout(20).reshape(-1)
-    assert (len(steps), task.max_steps(env)) == (length, limit)
-    assert steps["next", "terminated"][-1].item() == (not settings)
+    assert (len(steps), task.max_steps(env)) == (length, settings.get("max_steps", limit))
+    last = steps[-1]["next"]  # only the substrate's own end terminates
+    assert (last["terminated"].item(), last["truncated"].item()) == (length == 7, length < 7)
     seen = steps[0]["agents", "observation"]
     assert {key: (one.shape, one.dtype) for key, one in seen.items()} == {
         "RGB": ((2, 4, 4, 3), torch.uint8),

@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from benchmarl._core.names import require_extra
 from benchmarl.environments.common import Task, TaskClass
 from benchmarl.environments.grid_task import GridGame, GridTask
@@ -17,6 +19,13 @@ __all__ = ["LbfClass", "LbfTask"]
 _LEVELS = {"min_player_level": 1, "min_food_level": 1, "max_food_level": None}
 
 
+def _spawn_below_the_bound(
+    spawn: Callable[..., None], count: int, min_levels: np.ndarray, max_levels: np.ndarray
+) -> None:
+    """The paper's lbforaging 1 never draws the bound, the three weakest players' summed level."""
+    spawn(count, min_levels, np.maximum(max_levels - 1, min_levels))
+
+
 class _Foraging(GridGame):
     def __init__(self, task: str, settings: dict[str, Any]) -> None:
         from lbforaging.foraging import ForagingEnv
@@ -26,7 +35,10 @@ class _Foraging(GridGame):
             field = {"field_size": (side, side), "sight": settings["sight"] or side}
             arguments: dict[str, Any] = {**_LEVELS, **settings, **field}
             team_reward = bool(arguments.pop("team_reward"))
+            inclusive = arguments.pop("food_level_inclusive", False)
             game = ForagingEnv(max_episode_steps=math.inf, **arguments)
+        if not (inclusive or game.force_coop) and game.max_food_level is None:
+            game.spawn_food = functools.partial(_spawn_below_the_bound, game.spawn_food)
         super().__init__(game, team_reward=team_reward)
 
     def reset(self, seed: int | None = None) -> Any:

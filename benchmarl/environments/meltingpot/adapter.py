@@ -6,16 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from benchmarl._core.randomness import RandomStream
+from benchmarl._core.randomness import RandomStream, keeping_generators
 
 _WORLD = "WORLD."
 
 
-def player_names(name: str) -> list[str]:
+def player_roles(name: str) -> dict[str, str]:
     from meltingpot import substrate
 
     roles = substrate.get_factory(name).default_player_roles()
-    return [f"player_{index}" for index in range(len(roles))]
+    return {f"player_{index}": role for index, role in enumerate(roles)}
+
+
+def frame_limit(name: str) -> int:
+    """The step at which the substrate cuts off an episode that has not ended before."""
+    from meltingpot import substrate
+
+    config = substrate.get_config(name)
+    with keeping_generators():  # some draw their map here
+        settings = config.lab2d_settings_builder(roles=config.default_player_roles, config=config)
+    return int(settings["maxEpisodeLengthFrames"])
 
 
 class Substrate:
@@ -28,7 +38,8 @@ class Substrate:
         self._factory = substrate.get_factory(name)
         self._roles = self._factory.default_player_roles()
         self._build(seed=0)
-        self.possible_agents = player_names(name)
+        self._limit, self._steps = frame_limit(name), 0
+        self.possible_agents = list(player_roles(name))
         self.agents = list(self.possible_agents)
         specs = self._game.observation_spec()[0]
         own = {key: _space(spec) for key, spec in specs.items() if not key.startswith(_WORLD)}
@@ -47,19 +58,21 @@ class Substrate:
         if seed is not None:
             self._game.close()
             self._build(seed)
-        self.agents = list(self.possible_agents)
+        self.agents, self._steps = list(self.possible_agents), 0
         return self._observations(self._game.reset()), {agent: {} for agent in self.agents}
 
     def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
         everyone = self.possible_agents
         step = self._game.step([int(actions[agent]) for agent in everyone])
+        self._steps += 1
+        timed_out = self._steps >= self._limit  # Melting Pot reports every end as a termination
         if step.last():
             self.agents = []
         return (
             self._observations(step),
             dict(zip(everyone, map(float, step.reward), strict=True)),
-            dict.fromkeys(everyone, bool(step.last())),
-            dict.fromkeys(everyone, False),
+            dict.fromkeys(everyone, bool(step.last()) and not timed_out),
+            dict.fromkeys(everyone, timed_out),
             {agent: {} for agent in everyone},
         )
 

@@ -11,21 +11,28 @@ from benchmarl._core.names import install_advice, require_extra
 from benchmarl._core.settings import check_names
 from benchmarl._core.values import Allowed, checked
 from benchmarl.environments.common import Task, TaskClass
-from benchmarl.environments.meltingpot.adapter import Substrate, player_names
+from benchmarl.environments.meltingpot.adapter import Substrate, frame_limit, player_roles
 from benchmarl.environments.registry import full_name, register_task
 from benchmarl.environments.simulator_task import SimulatorTask
 from benchmarl.errors import UsageError
 
 __all__ = ["MeltingPotClass", "MeltingPotTask"]
 
-_EVALUATION_STEPS = 100
+
+def _side(substrate: str, index: int, role: str) -> str:
+    """A player's group. Where one side's gain is the other's loss, each side is a group."""
+    if substrate.startswith("running_with_scissors"):
+        return f"player_{index}"
+    if substrate.startswith("paintball"):
+        return ("red", "blue")[index % 2]
+    return role if substrate.startswith(("predator_prey", "hidden_agenda")) else "agents"
 
 
 class MeltingPotClass(SimulatorTask):
-    """A substrate with its default roles. Its one setting, ``max_steps``, is optional."""
+    """A substrate with its default roles. Its settings are optional."""
 
     def _simulator_factory(self, continuous_actions: bool) -> Callable[[], Any]:
-        check_names("task", self.config, ["max_steps"])
+        check_names("task", self.config, ["max_steps", "single_group"])
         if importlib.util.find_spec("meltingpot") is None:
             raise UsageError(
                 f"{full_name(self)} needs Melting Pot, which brings TensorFlow and JAX "
@@ -35,7 +42,12 @@ class MeltingPotClass(SimulatorTask):
         return functools.partial(Substrate, self.name.lower())
 
     def _simulator_options(self) -> dict[str, Any]:
-        groups = {"agents": player_names(self.name.lower())}
+        name, groups = self.name.lower(), dict[str, list[str]]()
+        single = checked(
+            "task.single_group", self.config.get("single_group", False), bool, Allowed()
+        )
+        for index, (player, role) in enumerate(player_roles(name).items()):
+            groups.setdefault("agents" if single else _side(name, index, role), []).append(player)
         return {"group_map": groups, "max_steps": self._step_limit(), "state_key": "RGB"}
 
     def _step_limit(self) -> int | None:
@@ -43,7 +55,7 @@ class MeltingPotClass(SimulatorTask):
         return None if limit is None else checked("task.max_steps", limit, int, Allowed(at_least=1))
 
     def max_steps(self, env: EnvBase) -> int:
-        return self._step_limit() or _EVALUATION_STEPS
+        return self._step_limit() or frame_limit(self.name.lower())
 
     @staticmethod
     def env_name() -> str:

@@ -1,14 +1,32 @@
 """SMACv2 as a PettingZoo parallel environment."""
 
 import copy
+import importlib
+import os
+import random
 from typing import Any
 
 import numpy as np
 
 from benchmarl._core.randomness import RandomStream
 from benchmarl.environments.refusal import refusing
+from benchmarl.environments.smacv2.drawing import draw_units
+from benchmarl.errors import UsageError
 
 _COUNTS = ("dead_allies", "dead_enemies")
+_PROTOBUF = "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"
+
+
+def _import_smacv2() -> None:
+    """StarCraft's protocol is generated code so old that only protobuf's Python parser loads it."""
+    os.environ.setdefault(_PROTOBUF, "python")
+    try:
+        importlib.import_module("smacv2.env")
+    except TypeError as error:
+        raise UsageError(
+            "SMACv2 needs protobuf's Python parser, but another is loaded. "
+            f"Start Python with {_PROTOBUF}=python."
+        ) from error
 
 
 def unit_names(count: int) -> list[str]:
@@ -19,12 +37,17 @@ class Battle:
     """A dead unit stays, with only its no-op legal, so that the team's later rewards reach it."""
 
     def __init__(self, task: str, settings: dict[str, Any]) -> None:
+        _import_smacv2()
         from gymnasium.spaces import Box, Discrete
         from smacv2.env import StarCraftCapabilityEnvWrapper
 
         with refusing(task, settings):  # a copy, because it writes into capability_config
             self._wrapper = StarCraftCapabilityEnvWrapper(**copy.deepcopy(settings))
         game = self._game = self._wrapper.env
+        # The batch seeds Python's generator for each copy that it builds, from the run's seed.
+        self._launch_seed = random.getrandbits(31)
+        if settings.get("seed") is None:
+            game._seed = self._launch_seed
         self.episode_limit: int = game.episode_limit
         self.possible_agents = unit_names(game.n_agents)
         self.agents = list(self.possible_agents)
@@ -39,17 +62,12 @@ class Battle:
         return self._action_space
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], ...]:
-        if seed is None:
-            self._wrapper.reset()
-        else:
-            self._game._seed = seed  # the game reads it when it is launched
-            generator = np.random.default_rng(seed)
-            for distribution in self._wrapper.env_key_to_distribution_map.values():
-                _draw_from(distribution, generator)
-            with RandomStream(seed):  # teams are shuffled with Python's generator
-                self._wrapper.reset()
-        # While this is 0, each reset launches another game and inflates the reward's scale.
-        self._game._episode_count = max(self._game._episode_count, 1)
+        if not self._game._episode_count:
+            # The first teams fix the reward's scale for good. So they are this copy's own, not
+            # those of whichever episode a probe or a resume asks for first.
+            self._spawn(self._launch_seed)
+            self._game._episode_count = 1  # at 0, each reset would launch another game
+        self._spawn(seed)
         self.agents = list(self.possible_agents)
         return self._observations(), self._infos({}, timed_out=False)
 
@@ -72,10 +90,21 @@ class Battle:
         return np.asarray(self._game.get_state(), np.float32)
 
     def render(self) -> np.ndarray:
-        return self._game.render(mode="rgb_array")
+        game = self._game
+        return draw_units(game.agents.values(), game.enemies.values(), game.map_x, game.map_y)
 
     def close(self) -> None:
         self._wrapper.close()
+
+    def _spawn(self, seed: int | None) -> None:
+        if seed is None:
+            self._wrapper.reset()
+            return
+        generator = np.random.default_rng(seed)
+        for distribution in self._wrapper.env_key_to_distribution_map.values():
+            _draw_from(distribution, generator)
+        with RandomStream(seed):  # teams are shuffled with Python's generator
+            self._wrapper.reset()
 
     def _observations(self) -> dict[str, np.ndarray]:
         observations = np.asarray(self._game.get_obs(), np.float32)

@@ -10,6 +10,7 @@ from tensordict import TensorDictBase
 from torchrl.envs import EnvBase
 
 from benchmarl._core.names import require_extra
+from benchmarl._core.randomness import keeping_generators
 from benchmarl.environments.common import Task, TaskClass
 from benchmarl.environments.registry import full_name, register_task
 from benchmarl.environments.simulator_task import SimulatorTask
@@ -65,9 +66,10 @@ class Smacv2Class(SimulatorTask):
             raise UsageError(
                 f"{full_name(self)} needs StarCraft II, its SMAC maps and the 'smacv2' package, "
                 "as docs/tasks.md describes. For the package, run: "
-                "pip install gymnasium git+https://github.com/oxwhirl/smacv2.git"
+                "pip install --no-deps git+https://github.com/oxwhirl/smacv2.git"
             )
-        require_extra("gymnasium", "smacv2", full_name(self))
+        for module in ("gymnasium", "pysc2"):
+            require_extra(module, "smacv2", full_name(self))
         settings = copy.deepcopy(self.config)
         if "difficulty" in settings:  # a command line gives it as a number
             settings["difficulty"] = str(settings["difficulty"])
@@ -78,7 +80,8 @@ class Smacv2Class(SimulatorTask):
 
     def max_steps(self, env: EnvBase) -> int:
         """The map's limit. Building a battle does not launch the game."""
-        return self._simulator_factory(False)().episode_limit
+        with keeping_generators():
+            return self._simulator_factory(False)().episode_limit
 
     @staticmethod
     def log_info(batch: TensorDictBase) -> dict[str, float]:

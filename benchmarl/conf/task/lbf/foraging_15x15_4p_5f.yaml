@@ -10,4 +10,5 @@ max_num_food: 5
 sight: null
 force_coop: false
 max_player_level: 2
+food_level_inclusive: false
 penalty: 0.0

@@ -10,4 +10,5 @@ max_num_food: 2
 sight: null
 force_coop: true
 max_player_level: 2
+food_level_inclusive: false
 penalty: 0.0
