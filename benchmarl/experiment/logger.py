@@ -15,12 +15,14 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from benchmarl._core.files import replace_text
+from benchmarl._core.secrets import masked
 from benchmarl.environments import TaskClass
 from benchmarl.experiment import metrics
 from benchmarl.experiment.config import ExperimentConfig
 from benchmarl.experiment.episodes import episode_returns, pays_absent_agents, until_first_end
 from benchmarl.experiment.sinks.base import Sink, TorchRlSink
 from benchmarl.experiment.sinks.csv_files import CsvSink, rewind_files, synced_lengths
+from benchmarl.experiment.sinks.names import FlatNames
 from benchmarl.experiment.video import write_video
 from benchmarl.results.result_file import JsonWriter, ResultFile
 
@@ -52,6 +54,7 @@ class Logger:
         self._learners = experiment_config._learners(group_map)
         folder = Path(folder_name).absolute()
         self._own_folder = folder / experiment_name
+        self._names = FlatNames(self._own_folder / "metric_names.txt")
         self._finished = False
         self._repeats_left = 0  # iterations that sinks which cannot rewind already hold
         self.json_writer = None
@@ -61,7 +64,7 @@ class Logger:
             self.json_writer.read_back()
         wandb = {"project": project_name, "group": task_name, **wandb_extra_kwargs}
         self.loggers: list[Any] = [
-            _open_sink(kind, experiment_name, folder, wandb)
+            _open_sink(kind, experiment_name, folder, self._names, wandb)
             for kind in dict.fromkeys(experiment_config.loggers)
         ]
 
@@ -74,7 +77,7 @@ class Logger:
     def log_hparams(self, **kwargs: Any) -> None:
         names = ("algorithm_name", "model_name", "task_name", "environment_name", "seed")
         settings = {**{name: getattr(self, name) for name in names}, **kwargs}
-        as_text = json.loads(json.dumps(settings, default=str))
+        as_text = json.loads(json.dumps(masked(settings), default=str))
         for sink in self._listening():
             sink.write_settings(as_text)
 
@@ -82,6 +85,8 @@ class Logger:
         self, batch: TensorDictBase, task: TaskClass, total_frames: int, step: int
     ) -> float:
         """Returns the mean return of the episodes that ended in the batch; NaN if none did."""
+        for sink in self._listening():
+            sink.begin(step)
         values = metrics.collection_metrics(batch, self.group_map, self._learners)
         self.log({**values, **task.log_info(batch)}, step)
         if any(pays_absent_agents(batch, group) for group in self.group_map):
@@ -128,11 +133,15 @@ class Logger:
         for sink in self._listening():
             with _surviving_a_full_disk():
                 sink.commit()
+        with _surviving_a_full_disk():
+            self._names.save()
 
     def finish(self) -> None:
         self._repeats_left = 0
         for sink in self._listening():
             sink.finish()
+        with _surviving_a_full_disk():
+            self._names.save()
         self._finished = True
 
     def _log_absolute(self, returns: Mapping[str, Tensor]) -> None:
@@ -164,6 +173,7 @@ class Logger:
     def _rewind(self, state: Mapping[str, Any] | None, iterations_done: int) -> None:
         """Go back to a checkpoint's logs, or without one to the start."""
         state = state or _NOTHING_LOGGED
+        self._names.load()  # a run that continues elsewhere has only now got its logs
         if self.json_writer is not None and state["results"] is not None:
             self.json_writer.replace(state["results"])
         rewind_files(self._own_folder / "scalars", state["csv_lengths"])
@@ -182,7 +192,9 @@ class Logger:
                 sink.write_results(self.json_writer.path)
 
     def _listening(self) -> list[Sink]:
-        sinks = [one if isinstance(one, Sink) else TorchRlSink(one) for one in self.loggers]
+        sinks = [
+            one if isinstance(one, Sink) else TorchRlSink(one, self._names) for one in self.loggers
+        ]
         if self._finished:  # a script may still evaluate after its run
             return [sink for sink in sinks if isinstance(sink, CsvSink)]
         return [sink for sink in sinks if sink.can_rewind or not self._repeats_left]
@@ -197,7 +209,9 @@ def _surviving_a_full_disk() -> Iterator[None]:
         warnings.warn(f"Could not write a log: {error.strerror}. Training goes on.", stacklevel=1)
 
 
-def _open_sink(kind: str, name: str, folder: Path, wandb_arguments: Mapping[str, Any]) -> Sink:
+def _open_sink(
+    kind: str, name: str, folder: Path, names: FlatNames, wandb_arguments: Mapping[str, Any]
+) -> Sink:
     if kind == "wandb":
         from benchmarl.experiment.sinks.wandb_run import WandbSink
 
@@ -205,9 +219,9 @@ def _open_sink(kind: str, name: str, folder: Path, wandb_arguments: Mapping[str,
     if kind == "tensorboard":
         from benchmarl.experiment.sinks.tensorboard_events import TensorboardSink
 
-        return TensorboardSink(name, folder)
+        return TensorboardSink(name, folder, names)
     if kind == "mlflow":
         from benchmarl.experiment.sinks.mlflow_run import MlflowSink
 
-        return MlflowSink(name, folder)
-    return CsvSink(name, folder)
+        return MlflowSink(name, folder, names)
+    return CsvSink(name, folder, names)

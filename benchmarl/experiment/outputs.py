@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+from benchmarl._core.secrets import masked
 from benchmarl.experiment.logger import Logger
 
 _PARTS = ("experiment", "algorithm", "model", "critic_model", "task")
@@ -30,7 +31,7 @@ def open_logger(experiment: Any) -> Logger:
 
 
 def log_settings(experiment: Any) -> None:
-    described = experiment._settings().describe()
+    described = masked(experiment._settings().describe())
     experiment.logger.log_hparams(
         **{f"{part}_config": _settings_of(described[part]) for part in _PARTS},
         critic_model_name=experiment.critic_model_name,

@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-
-def flat_name(name: str) -> str:
-    """A metric's name without path separators, as it may become a file name."""
-    return name.replace("/", "_").replace("\\", "_")
+from benchmarl.experiment.sinks.names import FlatNames
 
 
 class Sink:
@@ -21,6 +18,9 @@ class Sink:
 
     @abstractmethod
     def write_settings(self, settings: Mapping[str, Any]) -> None: ...
+
+    def begin(self, iteration: int) -> None:
+        """An iteration has collected its batch."""
 
     def write_video(self, path: Path, frames: Sequence[np.ndarray], step: int) -> None:
         """`path` is the finished mp4 of `frames`, in the run folder."""
@@ -40,12 +40,12 @@ class Sink:
 class TorchRlSink(Sink):
     """Any TorchRL logger that a script adds to ``Logger.loggers``."""
 
-    def __init__(self, logger: Any) -> None:
-        self._logger = logger
+    def __init__(self, logger: Any, names: FlatNames) -> None:
+        self._logger, self._names = logger, names
 
     def write(self, metrics: Mapping[str, Any], step: int | None) -> None:
         for name, value in metrics.items():
-            self._logger.log_scalar(flat_name(name), value, step=step)
+            self._logger.log_scalar(self._names(name), value, step=step)
 
     def write_settings(self, settings: Mapping[str, Any]) -> None:
         self._logger.log_hparams(dict(settings))

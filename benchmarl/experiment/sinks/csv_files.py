@@ -10,17 +10,18 @@ from typing import Any
 from torchrl.record import CSVLogger
 
 from benchmarl._core.files import replace_text, sync
-from benchmarl.experiment.sinks.base import Sink, flat_name
+from benchmarl.experiment.sinks.base import Sink
+from benchmarl.experiment.sinks.names import FlatNames
 
 
 class CsvSink(Sink, CSVLogger):
-    def __init__(self, name: str, folder: Path) -> None:
+    def __init__(self, name: str, folder: Path, names: FlatNames) -> None:
         CSVLogger.__init__(self, name, str(folder))
-        self._folder = folder / name
+        self._folder, self._names = folder / name, names
 
     def log_scalar(self, name: str, value: Any, step: int | None = None) -> None:
         # TorchRL's version keeps every value in memory and every file open.
-        path = self._folder / "scalars" / f"{flat_name(name)}.csv"
+        path = self._folder / "scalars" / f"{self._names(name)}.csv"
         if step is None:
             step = path.read_bytes().count(b"\n") if path.exists() else 0
         row = f"{step},{float(value)}\n".encode()

@@ -13,12 +13,14 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from torchrl.record.loggers.tensorboard import TensorboardLogger
 
 from benchmarl._core.yaml_files import to_yaml
-from benchmarl.experiment.sinks.base import Sink, flat_name
+from benchmarl.experiment.sinks.base import Sink
+from benchmarl.experiment.sinks.names import FlatNames
 from benchmarl.experiment.video import FRAMES_PER_SECOND, as_rgb
 
 
 class TensorboardSink(Sink, TensorboardLogger):
-    def __init__(self, name: str, folder: Path) -> None:
+    def __init__(self, name: str, folder: Path, names: FlatNames) -> None:
+        self._names = names
         is_new = not any((folder / name).glob("events.out.tfevents.*"))
         TensorboardLogger.__init__(self, name, str(folder))
         if is_new:  # TensorBoard takes only the starts after the first as restarts
@@ -26,7 +28,7 @@ class TensorboardSink(Sink, TensorboardLogger):
 
     def write(self, metrics: Mapping[str, Any], step: int | None) -> None:
         for name, value in metrics.items():
-            self.log_scalar(flat_name(name), value, step)
+            self.log_scalar(self._names(name), value, step)
 
     def write_settings(self, settings: Mapping[str, Any]) -> None:
         # Indented, so that TensorBoard shows it as code and does not read it as Markdown.
