@@ -19,7 +19,7 @@ from benchmarl._core.secrets import masked
 from benchmarl.environments import TaskClass
 from benchmarl.experiment import metrics
 from benchmarl.experiment.config import ExperimentConfig
-from benchmarl.experiment.episodes import episode_returns, pays_absent_agents, until_first_end
+from benchmarl.experiment.episodes import episode_returns, until_first_end
 from benchmarl.experiment.sinks.base import Sink, TorchRlSink
 from benchmarl.experiment.sinks.csv_files import CsvSink, rewind_files, synced_lengths
 from benchmarl.experiment.sinks.names import FlatNames
@@ -78,7 +78,7 @@ class Logger:
         names = ("algorithm_name", "model_name", "task_name", "environment_name", "seed")
         settings = {**{name: getattr(self, name) for name in names}, **kwargs}
         as_text = json.loads(json.dumps(masked(settings), default=str))
-        for sink in self._listening():
+        for sink in self._listening(even_in_repeats=True):
             sink.write_settings(as_text)
 
     def log_collection(
@@ -89,12 +89,6 @@ class Logger:
             sink.begin(step)
         values = metrics.collection_metrics(batch, self.group_map, self._learners)
         self.log({**values, **task.log_info(batch)}, step)
-        if any(pays_absent_agents(batch, group) for group in self.group_map):
-            warnings.warn(
-                "The task rewards agents whose mask is false. Those rewards count in no return "
-                "and no loss. A turn-based task marks the mover with 'turn', not with 'mask'.",
-                stacklevel=1,
-            )
         mean_return = values.get("collection/reward/episode_reward_mean", math.nan)
         if math.isnan(mean_return):
             warnings.warn(
@@ -137,8 +131,7 @@ class Logger:
             self._names.save()
 
     def finish(self) -> None:
-        self._repeats_left = 0
-        for sink in self._listening():
+        for sink in self._listening(even_in_repeats=True):
             sink.finish()
         with _surviving_a_full_disk():
             self._names.save()
@@ -191,13 +184,15 @@ class Logger:
             if self.json_writer is not None and self.json_writer.path.exists():
                 sink.write_results(self.json_writer.path)
 
-    def _listening(self) -> list[Sink]:
+    def _listening(self, *, even_in_repeats: bool = False) -> list[Sink]:
         sinks = [
             one if isinstance(one, Sink) else TorchRlSink(one, self._names) for one in self.loggers
         ]
         if self._finished:  # a script may still evaluate after its run
             return [sink for sink in sinks if isinstance(sink, CsvSink)]
-        return [sink for sink in sinks if sink.can_rewind or not self._repeats_left]
+        return [
+            sink for sink in sinks if sink.can_rewind or even_in_repeats or not self._repeats_left
+        ]
 
 
 @contextmanager

@@ -37,6 +37,7 @@ def log_settings(experiment: Any) -> None:
         critic_model_name=experiment.critic_model_name,
         continuous_actions=experiment.continuous_actions,
         on_policy=experiment.on_policy,
+        **experiment._persistence.provenance.describe(),
     )
 
 

@@ -185,10 +185,10 @@ def test_two_open_experiments_log_apart_and_without_secrets(monkeypatch):
 
     secret = "hunter2hunter2"
     monkeypatch.setattr(sys, "argv", ["run.py", f"task.api_token={secret}"])
-    callback = hooks(on_batch_collected=lambda one, _: wandb.log({"seed": one.seed}, commit=False))
-    settings = {"loggers": ["wandb", "mlflow"], "max_n_frames": 12, "callbacks": [callback]}
+    own = {"on_batch_collected": lambda one, _: wandb.log({"seed": one.seed}, commit=False)}
+    settings = {"loggers": ["wandb", "mlflow"], "max_n_frames": 12}
     settings["wandb_extra_kwargs"] = {"settings": {"api_key": secret}}
-    both = [make(seed=seed, **settings) for seed in (0, 1)]
+    both = [make(seed=seed, callbacks=[hooks(**own)], **settings) for seed in (0, 1)]
     assert [one.logger.loggers[0].experiment.config["seed"] for one in both] == [0, 1]
     both[0].evaluate()
     for experiment in reversed(both):
@@ -216,7 +216,7 @@ def test_vmas_is_filmed_without_a_display(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("broken", "advice"), [("renderer", "apt-get install"), ("encoder", "pip install")]
+    ("broken", "advice"), [("renderer", "render=false"), ("encoder", "pip install")]
 )
 def test_training_goes_on_when_video_fails(broken, advice, monkeypatch, recwarn):
     if broken == "renderer":

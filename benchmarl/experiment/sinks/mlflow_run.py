@@ -95,7 +95,7 @@ class MlflowSink(Sink, MLFlowLogger):
         """`video` is ``[T, 3, H, W]``, or a batch of which the last one counts."""
         frames = list((video[-1] if video.ndim == 5 else video).permute(0, 2, 3, 1).cpu().numpy())
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, f"{marked(self._names(name), name)[:200]}_{step or 0}.mp4")
+            path = Path(folder, f"{self._names(name)[-50:]}_step_{step or 0:04}.mp4")
             if write_video(path, frames):
                 self.write_video(path, frames, step or 0)
 

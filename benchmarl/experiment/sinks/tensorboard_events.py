@@ -1,6 +1,7 @@
 """TensorBoard."""
 
 import io
+import sys
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -21,10 +22,9 @@ from benchmarl.experiment.video import FRAMES_PER_SECOND, as_rgb
 class TensorboardSink(Sink, TensorboardLogger):
     def __init__(self, name: str, folder: Path, names: FlatNames) -> None:
         self._names = names
-        is_new = not any((folder / name).glob("events.out.tfevents.*"))
         TensorboardLogger.__init__(self, name, str(folder))
-        if is_new:  # TensorBoard takes only the starts after the first as restarts
-            self.rewind(0)
+        # TensorBoard takes only the starts after the first as restarts. This one forgets nothing.
+        self.rewind(sys.maxsize)
 
     def write(self, metrics: Mapping[str, Any], step: int | None) -> None:
         for name, value in metrics.items():
