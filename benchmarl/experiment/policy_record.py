@@ -1,23 +1,23 @@
 """What a checkpoint keeps so that its policy can be rebuilt without the environment."""
 
+import functools
 from typing import Any
 
-from torchrl import envs
 from torchrl.data import Composite
-from torchrl.envs import EnvBase, Transform
+from torchrl.envs import EnvBase
 
 from benchmarl._core.randomness import RandomStream
-from benchmarl._core.settings import is_ours
 from benchmarl.algorithms.parts.inputs import AGENT_ID
 from benchmarl.algorithms.parts.mean_field import NEIGHBOURS
 from benchmarl.environments.batched.env import BatchedEnv
-from benchmarl.environments.specs import as_key
+from benchmarl.experiment.envs import core_of
+from benchmarl.experiment.input_transforms import InputTransforms
+from benchmarl.experiment.opponents.pool import freeze
+from benchmarl.experiment.policy_probe import Probe, has_outside_code, take_probe
 from benchmarl.experiment.stored_specs import describe_space, describe_spec
 
 CLOSING_BEST = "closing_best"  # the best policy, if it was found after the last save
 _BESIDE_OBSERVATIONS = ("mask", "turn", NEIGHBOURS)
-_ONLY_ADD = (envs.InitTracker, envs.TensorDictPrimer, envs.StepCounter, envs.RewardSum)
-_OF_REWARDS = (envs.RewardScaling, envs.RewardClipping, envs.BinarizeReward, envs.SignTransform)
 
 
 def policy_record(experiment: Any) -> dict[str, Any]:
@@ -29,11 +29,22 @@ def policy_record(experiment: Any) -> dict[str, Any]:
         return {"unstored": " ".join(str(error).split()) or type(error).__name__}
 
 
+def policy_probes(experiment: Any) -> dict[str, Probe]:
+    """Of the latest weights, by group. Unlike the record, they change as the run trains."""
+    probes = {
+        name: take_probe(functools.partial(freeze, experiment, name), experiment.collector._current)
+        for name in experiment.losses
+        if has_outside_code(
+            experiment.group_policies[name],
+            experiment.algorithm_config._member(name).associated_class(),
+        )
+    }
+    return {name: probe for name, probe in probes.items() if probe}
+
+
 def _record(experiment: Any) -> dict[str, Any]:
-    wrappers, core = [], experiment.test_env
-    while isinstance(core, envs.TransformedEnv):
-        wrappers.append(core.transform)
-        core = core.base_env
+    core = core_of(experiment.test_env)
+    transforms = InputTransforms(experiment.test_env, experiment.algorithm)
     state, unscaled = experiment.state_spec, experiment.model_config._unscaled_inputs()
     if experiment.algorithm_config.has_critic():
         unscaled |= experiment.critic_model_config._unscaled_inputs()
@@ -43,7 +54,9 @@ def _record(experiment: Any) -> dict[str, Any]:
         "max_steps": int(experiment.max_steps),
         "continuous_actions": bool(experiment.continuous_actions),
         "unscaled_inputs": sorted(unscaled),
-        "transforms": _changes_to_inputs(wrappers, experiment.algorithm),
+        "transforms": transforms.names,
+        "transform_settings": transforms.settings,
+        "late_groups": list(core.layout.late_groups) if isinstance(core, BatchedEnv) else [],
         "simulator": _simulator(core),
     }
 
@@ -65,30 +78,6 @@ def _group(experiment: Any, name: str) -> dict[str, Any]:
         },
         "weights_prefix": f"{places[id(experiment.group_policies[name])]}." if is_trained else None,
     }
-
-
-def _changes_to_inputs(wrappers: list[Transform], algorithm: Any) -> list[str]:
-    """The names of whatever may stand between the simulator's data and the policy's."""
-    names = [
-        type(one).__name__
-        for wrapper in reversed(wrappers)
-        for one in wrapper.modules()
-        if isinstance(one, Transform) and not _is_harmless(one)
-    ]
-    # A run puts a Compose around the task's environment, so without one something else wraps it.
-    if not (wrappers and isinstance(wrappers[-1], envs.Compose)):
-        members = getattr(algorithm, "algorithms_map", {None: algorithm}).values()
-        kinds = dict.fromkeys(type(one) for one in members if not is_ours(type(one)))
-        names += [f"{kind.__name__}.process_env_fun" for kind in kinds]
-    return names
-
-
-def _is_harmless(transform: Transform) -> bool:
-    kind = type(transform)
-    if kind in _OF_REWARDS:
-        keys = [*(transform.in_keys or ()), *(getattr(transform, "in_keys_inv", None) or ())]
-        return all(as_key(key)[-1] == "reward" for key in keys)
-    return kind in (envs.Compose, *_ONLY_ADD) or (is_ours(kind) and issubclass(kind, _ONLY_ADD))
 
 
 def _simulator(core: EnvBase) -> dict[str, Any] | None:

@@ -21,6 +21,7 @@ from benchmarl.experiment.actor_fit import spec_misfit, weights_misfit
 from benchmarl.experiment.checkpoint import load_checkpoint, load_newest
 from benchmarl.experiment.checks import check_device
 from benchmarl.experiment.frozen_actor import FrozenActor
+from benchmarl.experiment.policy_probe import Probe, answers_alike
 from benchmarl.experiment.policy_record import CLOSING_BEST
 from benchmarl.experiment.run_config import RunSettings, read_run_document
 from benchmarl.experiment.run_folder import came_with, folder_of
@@ -36,6 +37,8 @@ class StoredPolicy:
         path: the checkpoint.
         folder: its run folder; None for a checkpoint that was copied out.
         frames: how many frames this policy was trained on.
+        run_frames: how far its run had got, which is more for a best policy.
+        provenance: the run's ``code`` and ``history``. A frozen opponent's copy has neither.
         groups: every group of the task, as the task shows it: without agent ids.
         trained_groups: those that have a policy here.
         extras: each group's ``mask``, ``turn`` and ``neighbour_indices``, where the task has them.
@@ -62,9 +65,14 @@ class StoredPolicy:
         path = self.path
         self.record = _record_in(state, path)
         self.frames, weights = chosen_policy(state, which, path)
-        self._weights = copy.copy(weights)
-        for name, value in weights.items():  # off the file, which may be replaced or removed
-            self._weights[name] = value.detach().clone() if torch.is_tensor(value) else value
+        self.run_frames: int = state["state"]["total_frames"]
+        self.provenance = {key: state["run"].get(key) for key in ("code", "history")}
+        self._weights = _off_the_file(weights)
+        # A checkpoint of format 1 has none.
+        self._probes: dict[str, Probe] = copy.deepcopy(state["run"].get("probes", {}))
+        self._probed = self._weights
+        if self._probes and which != "latest":
+            self._probed = _off_the_file(chosen_policy(state, "latest", path)[1])
         self._recipes = StoredRecipes(state["run"]["settings"], self.folder or path, untrusted)
         self.transforms: list[str] = self.record["transforms"]
         described = self.record["groups"]
@@ -106,9 +114,12 @@ class StoredPolicy:
     def weights(self, group: str) -> dict[str, Any]:
         """The state of the run's ``group_policies[group]``."""
         self.check_trained(group)
+        return self._of_group(self._weights, group)
+
+    def _of_group(self, weights: Mapping[str, Any], group: str) -> dict[str, Any]:
         prefix = self.record["groups"][group]["weights_prefix"]
-        own: Any = OrderedDict(_under(prefix, self._weights))
-        if versions := getattr(self._weights, "_metadata", None):  # which loading consults
+        own: Any = OrderedDict(_under(prefix, weights))
+        if versions := getattr(weights, "_metadata", None):  # which loading consults
             own._metadata = {"": versions.get(prefix[:-1], {}), **_under(prefix, versions)}
         return own
 
@@ -125,7 +136,26 @@ class StoredPolicy:
         self, group: str, as_group: GroupSpec | None = None, *, deterministic: bool = True
     ) -> FrozenActor:
         """A new module for a trained group, or for `as_group`, whose name and size may differ."""
-        weights, recipe = self.weights(group), self._recipes.of(group)
+        actor = self._built(group, as_group, self.weights(group))
+        if group in self._probes:
+            latest = self._built(group, None, self._of_group(self._probed, group))
+            self.check_acts_alike(latest)
+        actor.deterministic = deterministic
+        return actor
+
+    def check_acts_alike(self, latest: FrozenActor) -> None:
+        """`latest` holds the run's latest weights of its group."""
+        probe = self._probes.get(latest.group.name)
+        if probe and not answers_alike(latest, probe):
+            raise CheckpointError(
+                f"The policy of group '{latest.group.name}' in {self.path} acts otherwise than "
+                "when it was saved. Use the code and the model that it was trained with."
+            )
+
+    def _built(
+        self, group: str, as_group: GroupSpec | None, weights: dict[str, Any]
+    ) -> FrozenActor:
+        recipe = self._recipes.of(group)
         spec, groups, extras = self.groups[group], self.groups, self.extras
         refusal = f"The policy of group '{group}' in {self.path} cannot be rebuilt"
         if as_group is not None:
@@ -148,7 +178,6 @@ class StoredPolicy:
         if reason := weights_misfit(weights, actor.policy.state_dict(keep_vars=True)):
             raise UsageError(f"{refusal}: {reason}.")
         actor.load_weights(weights)
-        actor.deterministic = deterministic
         return actor
 
     def _spec(self, described: Mapping[str, Any]) -> Any:
@@ -196,6 +225,14 @@ def chosen_policy(state: Mapping[str, Any], which: str, path: Path) -> tuple[int
             f"{path} has no best policy, because the run was not evaluated. Load the latest."
         )
     return best["frames"], best["weights"]
+
+
+def _off_the_file(weights: dict[str, Any]) -> dict[str, Any]:
+    """The file may be replaced or removed."""
+    own = copy.copy(weights)
+    for name, value in weights.items():
+        own[name] = value.detach().clone() if torch.is_tensor(value) else value
+    return own
 
 
 def _under(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """A checkpoint's settings, decoded part by part, so that a policy imports only what it needs."""
 
 import copy
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from benchmarl._core.environment_text import refuse_withheld
 from benchmarl._core.settings import is_ours
 from benchmarl.algorithms import AlgorithmConfig
 from benchmarl.errors import CheckpointError, UsageError
@@ -21,7 +23,9 @@ _KINDS: dict[str, Any] = {
     "experiment": ExperimentConfig,
 }
 _MEMBERS = ("algorithm_configs_map", "model_configs_map")
-_ADVICE_TO_RESUME = (_IN_PYTHON, "Resume it through that script.")
+_ADVICE_TO_RESUME = re.compile(
+    rf"{re.escape(_IN_PYTHON)}|Resume it through that script\.|Add \S+=VALUE to the command\."
+)
 
 
 class StoredRecipes:
@@ -67,12 +71,16 @@ class StoredRecipes:
         if section == "experiment":
             node = {name: one for name, one in node.items() if _is_needed(name, one, group)}
         try:
-            return self._decoder.config(node, _KINDS[section], section)
+            config = self._decoder.config(node, _KINDS[section], section)
+            if section != "experiment" and group is not None:
+                refuse_withheld(config)
+            return config
         except UsageError as error:
             reason = str(error)
             if section in ("algorithm", "model"):
-                for advice in _ADVICE_TO_RESUME:
-                    reason = reason.replace(advice, f"Give it to load_policy as {section}_config.")
+                reason = _ADVICE_TO_RESUME.sub(
+                    f"Give it to load_policy as {section}_config.", reason
+                )
             raise CheckpointError(f"{self._origin}: {reason}") from None
 
 

@@ -10,8 +10,10 @@ from benchmarl.environments.specs import as_key
 from benchmarl.errors import CheckpointError
 from benchmarl.experiment import fit
 from benchmarl.experiment.actor_fit import spec_misfit, weights_misfit
+from benchmarl.experiment.input_transforms import InputTransforms
 from benchmarl.experiment.stored_policy import StoredPolicy
 from benchmarl.experiment.stored_recipes import member_settings
+from benchmarl.experiment.transform_fit import transform_misfit
 
 _OUTPUTS = {"action_value": "action values", "loc": "a Gaussian", "param": "an action"}
 _INPUT_SETTINGS = ("experiment.normalize_observations", "experiment.agent_id")
@@ -80,6 +82,9 @@ class Transfer:
             before = _outputs(self.stored.actor(self.source).policy)
             if before != outputs:
                 return f"it gave {before} and would now give {outputs}"
+        transforms = InputTransforms(experiment.test_env, experiment.algorithm)
+        if reason := transform_misfit(self.stored, transforms, self.group):
+            return reason
         unscaled = set(self.stored.record["unscaled_inputs"]) ^ set(experiment._preparation.skipped)
         if experiment.config.normalize_observations and unscaled:
             return f"only one of the runs standardises {min(unscaled)!r}"

@@ -48,8 +48,6 @@ class WarmStart:
                 lines.append(f"  {group}: skipped everything, because {self._skipped[group]}")
         if any(transfer.is_another_task for transfer in self._transfers.values()):
             lines.append("  It was trained on another task, whose observations may mean otherwise.")
-        if stored.transforms:
-            lines.append(f"  Skipped any state of its transforms: {', '.join(stored.transforms)}")
         if ranks.own() == 0:
             print("\n".join(lines))
         self._transfers, self._state = {}, {}  # lets go of the file

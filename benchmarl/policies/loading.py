@@ -10,7 +10,9 @@ from benchmarl._core.names import unknown_name
 from benchmarl.algorithms import AlgorithmConfig
 from benchmarl.errors import UsageError
 from benchmarl.experiment.stored_policy import StoredPolicy
+from benchmarl.experiment.transform_fit import check_promise
 from benchmarl.models import ModelConfig
+from benchmarl.policies.clock import Cast
 from benchmarl.policies.formats import Format
 from benchmarl.policies.policy import Policy
 from benchmarl.policies.space_format import SpaceFormat
@@ -43,17 +45,10 @@ def load_policy(
         algorithm_config: replaces the stored one, where that cannot be rebuilt from text.
         model_config: likewise.
     """
-    if transforms not in (None, "applied", "ignored"):
-        raise UsageError(f"transforms is {transforms!r}, but must be 'applied' or 'ignored'.")
     stored = StoredPolicy.open(
         run, which, device, algorithm_config=algorithm_config, model_config=model_config
     )
-    if stored.transforms and transforms is None:
-        raise UsageError(
-            f"The policy was trained behind {', '.join(stored.transforms)}, which it does not "
-            "include. Pass transforms='applied' and give it what comes out of them, or "
-            "transforms='ignored' if they change no observation or action."
-        )
+    check_promise(stored, transforms, "transforms='{}'")
     simulator = None if transforms == "applied" else stored.record["simulator"]
     teams = []
     for name, source in _sources(stored, groups).items():
@@ -62,7 +57,10 @@ def load_policy(
         own: Format = SpaceFormat(group, simulator) if simulator else TensorFormat(actor, extras)
         teams.append(Team(actor, own, extras))
     everyone = {name: group.agents for name, group in stored.groups.items()}
-    return Policy(teams, everyone, stored.trained_groups, stored.path, stored.frames, seed)
+    names = [team.group.name for team in teams]
+    remembering = [team.group.name for team in teams if team.steps_while_absent]
+    cast = Cast(names, remembering, stored.record["late_groups"], len(names) == len(everyone))
+    return Policy(teams, cast, everyone, stored.trained_groups, stored.path, stored.frames, seed)
 
 
 def _sources(

@@ -14,10 +14,12 @@ from benchmarl._core.randomness import RandomStream, derive_seed
 from benchmarl._core.values import Allowed, checked
 from benchmarl.environments.batched.spaces import MASK
 from benchmarl.errors import UsageError
+from benchmarl.policies.clock import Cast, Clock
 from benchmarl.policies.formats import Seen
-from benchmarl.policies.team import Team
+from benchmarl.policies.team import Team, other_batch
 
 ByAgent = Mapping[Any, Any]
+Steps = int | Sequence[int] | np.ndarray | torch.Tensor
 
 
 class Policy:
@@ -33,6 +35,7 @@ class Policy:
     def __init__(
         self,
         teams: Sequence[Team],
+        cast: Cast,
         everyone: Mapping[str, Sequence[str]],
         trained: Collection[str],
         checkpoint: Path,
@@ -40,6 +43,8 @@ class Policy:
         seed: int | None,
     ) -> None:
         self._teams, self._trained = {team.group.name: team for team in teams}, trained
+        self._cast = cast
+        self._clock: Clock | None = None
         self._places = {
             agent: (group, slot)
             for group, agents in everyone.items()
@@ -61,13 +66,22 @@ class Policy:
         stream = self._stream if seed is None else _stream(seed)
         remembering = [(team, team.rows) for team in self._teams.values() if team.rows is not None]
         flags = [None if rows is None else _flags(rows, count) for _, count in remembering]
+        if rows is None or self._clock is None:
+            self._clock = None
+        else:
+            self._clock = self._clock.restarted(_flags(rows, len(self._clock.step)).numpy())
         for (team, _), own in zip(remembering, flags, strict=True):
             team.reset(own)
         self._stream = stream
 
     @overload
     def act(
-        self, observations: ByAgent, infos: ByAgent | None = None, *, deterministic: bool = True
+        self,
+        observations: ByAgent,
+        infos: ByAgent | None = None,
+        *,
+        deterministic: bool = True,
+        step: Steps | None = None,
     ) -> dict[Any, Any]: ...
 
     @overload
@@ -77,14 +91,24 @@ class Policy:
         infos: Sequence[ByAgent] | None = None,
         *,
         deterministic: bool = True,
+        step: Steps | None = None,
     ) -> list[dict[Any, Any]]: ...
 
-    def act(self, observations: Any, infos: Any = None, *, deterministic: bool = True) -> Any:
+    def act(
+        self,
+        observations: Any,
+        infos: Any = None,
+        *,
+        deterministic: bool = True,
+        step: Steps | None = None,
+    ) -> Any:
         """An action for each agent in `observations`. One call is one step of each group in it.
 
         A batch is a first dimension on every array, or a list of such dicts. `infos` are needed
         where the task gives its action masks there. With `deterministic` off, a stochastic policy
-        samples. Input that is refused changes nothing.
+        samples. `step` counts the episode's steps from 0, for all rows or for each; it is asked
+        for where a group with memory joins at a step that the calls do not reveal. Input that is
+        refused changes nothing.
         """
         is_list = isinstance(observations, list | tuple)
         given = list(observations) if is_list else [observations]
@@ -97,13 +121,30 @@ class Policy:
             if any(name in one for one in placed)
         ]
         steps = [team.read(call, batch, alone) for team, call in calls]
+        self._clock = self._advanced(placed, batch, step)
         actions = [dict.fromkeys(one) for one in given]  # in the caller's order
         with nullcontext() if deterministic else self._stream:
-            for (team, call), step in zip(calls, steps, strict=True):
+            for (team, call), seen in zip(calls, steps, strict=True):
+                if self._clock is not None and team.steps_while_absent:
+                    team.catch_up(seen, self._clock.step)
                 team.actor.deterministic = deterministic
-                for chosen, own in zip(actions, team.act(step, call, batch), strict=True):
+                for chosen, own in zip(actions, team.act(seen, call, batch), strict=True):
                     chosen.update(own)
         return actions if is_list else actions[0]
+
+    def _advanced(
+        self, placed: Sequence[Collection[str]], batch: int | None, step: Steps | None
+    ) -> Clock | None:
+        """The clock after a call that has the groups of `placed`. None if no group needs one."""
+        if not (self._cast.remembering and placed):
+            return self._clock
+        present = np.repeat([self._cast.flags(groups) for groups in placed], batch or 1, axis=0)
+        clock = self._clock or Clock.started(self._cast, len(present))
+        if len(clock.step) != len(present):
+            if present.any():
+                raise other_batch(len(clock.step), len(present))
+            present = np.zeros_like(clock.acted)  # an empty dict has no batch size
+        return clock.advanced(present, None if step is None else _steps(step, len(present)))
 
     def _placed(self, observations: Any, infos: Any) -> dict[str, dict[int, Seen]]:
         """By group and slot."""
@@ -156,6 +197,14 @@ def _infos_of_each(infos: Any, count: int, is_list: bool) -> list[Any]:
     if not isinstance(infos, list | tuple) or len(infos) != count:
         raise UsageError(f"infos must be a list of {count}, as the observations are.")
     return list(infos)
+
+
+def _steps(step: Steps, count: int) -> np.ndarray:
+    """``[count]``."""
+    steps = np.ravel(step.cpu() if isinstance(step, torch.Tensor) else step)
+    if steps.dtype.kind not in "iu" or len(steps) not in (1, count) or steps.min() < 0:
+        raise UsageError(f"step must be a whole number from 0, or {count} of them.")
+    return np.broadcast_to(steps, count).astype(np.int64)
 
 
 def _flags(rows: Any, count: int) -> torch.Tensor:

@@ -4,9 +4,10 @@ from typing import Any
 
 from benchmarl._core.values import Allowed, checked
 from benchmarl.errors import CheckpointError
-from benchmarl.experiment import Experiment
+from benchmarl.experiment import Experiment, fit
+from benchmarl.experiment.opponents.pool import freeze
 from benchmarl.experiment.run_config import RunSettings
-from benchmarl.experiment.stored_policy import chosen_policy
+from benchmarl.experiment.stored_policy import StoredPolicy, chosen_policy
 
 POLICY_CHOICES = ("latest", "best")
 
@@ -26,8 +27,20 @@ class ReopenedRun(Experiment):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
+        if state_dict["run"].get("probes") and not self._has_other_networks(state_dict):
+            stored = StoredPolicy(self.checkpoint, state_dict, "latest", "cpu")
+            for group in self.losses:
+                stored.check_acts_alike(freeze(self, group))
         self.policy_frames, weights = chosen_policy(state_dict, self._which, self.checkpoint)
         self.policy.load_state_dict(weights)
+
+    def _has_other_networks(self, state_dict: dict[str, Any]) -> bool:
+        """Whether the user has changed their settings, or the number of agents."""
+        run, sections = state_dict["run"], ("model", "algorithm")
+        changed = fit.changes(run["settings"], self._settings().describe())
+        sizes = {name: len(one["agents"]) for name, one in run["policy"]["groups"].items()}
+        is_resized = sizes != {name: len(agents) for name, agents in self.group_map.items()}
+        return is_resized or any(key.startswith(sections) for key, *_ in changed)
 
     def _read_task(self) -> None:
         if (checkpoint := self._persistence.last_checkpoint) is None:

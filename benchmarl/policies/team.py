@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
@@ -17,32 +18,37 @@ from benchmarl.policies.formats import Format, Seen
 Call = Sequence[Mapping[int, Seen]]  # what is seen, by slot, in each dict that the caller gave
 
 
+def other_batch(remembered: int, given: int) -> UsageError:
+    return UsageError(
+        f"The policy remembers {remembered} episode(s), but got {given}. Call reset() first."
+    )
+
+
 class Team:
     def __init__(self, actor: FrozenActor, own_format: Format, extras: Composite) -> None:
         self.actor, self.format, self.group = actor, own_format, actor.group
         self._extras, self._device = set(extras.keys()), actor.group.action.device
         self._check_inputs()
         self._state: dict[str, Tensor] = {}
-        self._starting: Tensor | None = None  # [rows]; None until a step that is remembered
+        self._taken: Tensor | None = None  # [rows] steps; None until a step that is remembered
+        self.steps_while_absent = "mask" in self._extras and not actor.state_spec.is_empty()
 
     @property
     def rows(self) -> int | None:
         """The number of episodes that it remembers."""
-        return None if self._starting is None else len(self._starting)
+        return None if self._taken is None else len(self._taken)
 
     def reset(self, rows: Tensor | None = None) -> None:
         if rows is None:
-            self._state, self._starting = {}, None
-        elif self._starting is not None:
-            self._starting = self._starting | rows.to(self._device)
+            self._state, self._taken = {}, None
+        elif self._taken is not None:
+            self._taken = self._taken.masked_fill(rows.to(self._device), 0)
 
     def read(self, call: Call, batch: int | None, alone: Sequence[bool]) -> TensorDictBase:
         """The step as the run would have seen it. `alone` marks the dicts with a single agent."""
         name, size, count = self.group.name, self.group.n_agents, len(call) * (batch or 1)
         if self.rows not in (None, count):
-            raise UsageError(
-                f"The policy remembers {self.rows} episode(s), but got {count}. Call reset() first."
-            )
+            raise other_batch(self.rows or 0, count)
         present = torch.zeros(len(call), size, dtype=torch.bool)
         for flags, seen in zip(present, call, strict=True):
             self._check_whole(seen)
@@ -57,8 +63,17 @@ class Team:
             step.set(key, values)
         return step.to(self._device)
 
+    def catch_up(self, step: TensorDictBase, now: np.ndarray) -> None:
+        """Where the group acts in `step`, take the steps before `now` ``[rows]`` that it missed."""
+        missed = torch.as_tensor(now, device=self._device)
+        missed = (missed if self._taken is None else missed - self._taken) * self._acts(step)
+        self.actor.deterministic = True
+        for taken in range(int(missed.max())):
+            self._remembering(step.apply(torch.zeros_like), missed > taken)  # as in training
+
     def act(self, step: TensorDictBase, call: Call, batch: int | None) -> list[dict[Hashable, Any]]:
-        step = self._remembering(step) if "is_init" in self.actor.in_keys else self.actor(step)
+        remembers = "is_init" in self.actor.in_keys
+        step = self._remembering(step, self._acts(step)) if remembers else self.actor(step)
         chosen = step.select((self.group.name, "action")).items(True, True)
         pieces: dict[Key, Any] = {as_key(key): one.split(batch or 1) for key, one in chosen}
         return [
@@ -66,18 +81,20 @@ class Team:
             for index, seen in enumerate(call)
         ]
 
-    def _remembering(self, step: TensorDictBase) -> TensorDictBase:
-        """A row in which no agent of the group acts takes no step."""
+    def _acts(self, step: TensorDictBase) -> Tensor:
+        return step.get((self.group.name, "mask")).any(-1)
+
+    def _remembering(self, step: TensorDictBase, steps: Tensor) -> TensorDictBase:
+        """Only the rows that `steps` flags take the step."""
         name = self.group.name
-        steps = step.get((name, "mask")).any(-1)
-        starting = torch.ones_like(steps) if self._starting is None else self._starting
-        step.set("is_init", starting.unsqueeze(-1)).get(name).update(self._state)
+        taken = torch.zeros_like(steps, dtype=torch.long) if self._taken is None else self._taken
+        step.set("is_init", (taken == 0).unsqueeze(-1)).get(name).update(self._state)
         step = self.actor(step)
         for key in self.actor.state_spec:
             after = step.get(("next", name, key))
             rows = steps.view(-1, *[1] * (after.ndim - 1))
             self._state[key] = torch.where(rows, after, self._state.get(key, after))
-        self._starting = starting & ~steps
+        self._taken = taken + steps
         return step
 
     def _check_whole(self, seen: Mapping[int, Seen]) -> None:

@@ -16,6 +16,7 @@ from benchmarl.environments.custom import factories
 from benchmarl.environments.specs import GroupSpec, as_key
 from benchmarl.errors import UsageError
 from benchmarl.experiment.config_coding import encode
+from benchmarl.experiment.input_transforms import InputTransforms
 from benchmarl.experiment.opponents import checks, setting
 from benchmarl.experiment.opponents.other_run import RunPlayer
 from benchmarl.experiment.opponents.pool import Mirror, Pool
@@ -137,7 +138,10 @@ class LineUp:
                 )
 
     def rehearse(self, start: TensorDictBase) -> None:
-        """Let the users' functions answer once, so that a bad one fails before the run begins."""
+        """Try each player in the finished environment, so that a bad one fails before the run."""
+        for player in self._frozen.values():
+            experiment = self._experiment
+            player.check_transforms(InputTransforms(experiment.test_env, experiment.algorithm))
         for seat in self._in_evaluation.values():
             if isinstance(seat.player, FunctionPlayer):
                 with RandomStream(0):

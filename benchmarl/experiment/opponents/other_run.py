@@ -9,9 +9,11 @@ from tensordict import TensorDictBase
 from benchmarl._core.names import suggestion
 from benchmarl.environments.specs import GroupSpec
 from benchmarl.errors import UsageError
+from benchmarl.experiment.input_transforms import InputTransforms
 from benchmarl.experiment.opponents.setting import PLAYERS, FromRun
 from benchmarl.experiment.origins import identity_of
 from benchmarl.experiment.stored_policy import StoredPolicy
+from benchmarl.experiment.transform_fit import transform_misfit
 
 
 class RunPlayer:
@@ -27,11 +29,18 @@ class RunPlayer:
     ) -> None:
         self._group, self._choice, self._key, self._experiment = group, choice, key, experiment
         self._origin = [choice.player, choice.policy, choice.group or group.name]
+        self._unchecked: StoredPolicy | None = None
         if not self.load_state_dict(saved):
             self._take(None)
 
     def __call__(self, data: TensorDictBase) -> TensorDictBase:
         return self.actor(data)
+
+    def check_transforms(self, now: InputTransforms) -> None:
+        """A policy that comes from this run's own checkpoint has been playing behind them."""
+        stored, self._unchecked = self._unchecked, None
+        if stored and (reason := transform_misfit(stored, now, self._group.name)):
+            raise UsageError(f"{self._key}: the policy would act otherwise, because {reason}.")
 
     def state_dict(self) -> dict[str, Any]:
         return {"origin": self._origin, "checkpoint": self._checkpoint}
@@ -53,7 +62,7 @@ class RunPlayer:
         stored = None
         try:
             if checkpoint is None:
-                stored = StoredPolicy.open(path, which, device)
+                stored = self._unchecked = StoredPolicy.open(path, which, device)
             else:  # it lies in our own checkpoint, and is trusted no more than that
                 own = experiment.config.restore_file or experiment.folder_name
                 holder = experiment._persistence.restored_from or Path(own)
@@ -83,8 +92,9 @@ def _reduced(stored: StoredPolicy, group: str) -> dict[str, Any]:
     prefix, weights = stored.record["groups"][group]["weights_prefix"], stored._weights
     for name in [name for name in weights if not name.startswith(prefix)]:
         del weights[name]
+    probes = stored._probes if stored._probed is weights else {}  # they are of the latest policy
     return {
         "state": {"total_frames": stored.frames},
         "collector": {"policy_state_dict": weights},
-        "run": {"policy": stored.record, "settings": stored._recipes._described},
+        "run": {"policy": stored.record, "settings": stored._recipes._described, "probes": probes},
     }

@@ -23,11 +23,12 @@ from benchmarl.algorithms import AlgorithmConfig
 from benchmarl.errors import UsageError
 from benchmarl.experiment.run_folder import name_stem
 from benchmarl.experiment.stored_policy import StoredPolicy
+from benchmarl.experiment.transform_fit import check_promise
 from benchmarl.models import ModelConfig
 from benchmarl.policies.export.checking import check, check_repeatable
 from benchmarl.policies.export.description import describe_ports
 from benchmarl.policies.export.formats import FORMATS
-from benchmarl.policies.export.step import PolicyStep
+from benchmarl.policies.export.step import PolicyStep, Simulator
 from benchmarl.policies.export.tracing import trace
 
 FORMAT_VERSION = 1
@@ -40,6 +41,7 @@ def export_policy(
     *,
     format: str = "onnx",
     which: str = "latest",
+    transforms: str | None = None,
     algorithm_config: AlgorithmConfig | None = None,
     model_config: ModelConfig | None = None,
 ) -> list[Path]:
@@ -52,6 +54,8 @@ def export_policy(
         out: a folder. Only an earlier export of the same run and format is replaced in it.
         format: ``"onnx"``, or ``"torch"`` for the ``.pt2`` of `torch.export`.
         which: the ``"latest"`` policy, or the ``"best"`` that an evaluation found.
+        transforms: needed if the run had transforms that may change observations or actions.
+            "applied": you put them around the files. "ignored": they change neither.
         algorithm_config: stands in for one that the run could not store, as does `model_config`.
     """
     kind = FORMATS[checked("format", format, str, Allowed(choices=list(FORMATS)))]
@@ -59,6 +63,8 @@ def export_policy(
         require_extra(package, format, f"The {format} format")
     configs: dict[str, Any] = {"algorithm_config": algorithm_config, "model_config": model_config}
     stored, out = StoredPolicy.open(run, which, **configs), Path(out).expanduser()
+    check_promise(stored, transforms, "--transforms {}")
+    simulator = None if transforms == "applied" else stored.record["simulator"]
     files = _file_names(stored.trained_groups, kind.suffix)
     names = [*files.values(), DESCRIPTION_FILE]
     document: dict[str, Any] = {
@@ -75,7 +81,7 @@ def export_policy(
         _check_free(out, names, document)
         with _staging(out) as stage, RandomStream(0), without_garbage_collection():
             for group, file in files.items():
-                described = _export_group(stored, group, format, stage / file)
+                described = _export_group(stored, group, simulator, format, stage / file)
                 document["groups"][group] = {"file": file, **described}
             text = json.dumps(document, indent=2, allow_nan=False)
             (stage / DESCRIPTION_FILE).write_text(text + "\n", "utf-8")
@@ -85,17 +91,13 @@ def export_policy(
                 (stage / name).replace(out / name)
     except OSError as error:
         raise UsageError(f"Cannot write to {out}: {error.strerror or error}.") from error
-    if stored.transforms:
-        warnings.warn(
-            f"The run passed its data through {', '.join(stored.transforms)}, which the files "
-            "leave out. Apply the same around them.",
-            stacklevel=2,
-        )
     return [out / name for name in names]
 
 
-def _export_group(stored: StoredPolicy, group: str, format: str, path: Path) -> dict[str, Any]:
-    step, kind = PolicyStep(stored, group), FORMATS[format]
+def _export_group(
+    stored: StoredPolicy, group: str, simulator: Simulator | None, format: str, path: Path
+) -> dict[str, Any]:
+    step, kind = PolicyStep(stored, group, simulator), FORMATS[format]
     advice = ""
     try:
         with torch.no_grad(), torch.compiler.set_stance("force_eager"), _quietly():
@@ -109,7 +111,7 @@ def _export_group(stored: StoredPolicy, group: str, format: str, path: Path) -> 
     except Exception as error:  # the tracer, the converter and the runtime share no base class
         message = f"Group '{group}' cannot be exported as {format}: {_reason(error)}.{advice}"
         raise UsageError(message) from error
-    described = describe_ports(step, inputs, stored.record["simulator"])
+    described = describe_ports(step, inputs, simulator)
     return {**described, "largest_difference": difference}
 
 

@@ -52,8 +52,10 @@ def _prune(program: ExportedProgram) -> None:
     # A copy, because export can leave a node out of the users of its inputs.
     graph = copy.deepcopy(program.graph)
     for node in list(graph.nodes):
-        node.meta.pop("stack_trace", None)  # it names files of this machine
         if node.target is torch.ops.aten._assert_tensor_metadata.default:  # keeps dead code alive
             graph.erase_node(node)
     graph.eliminate_dead_code()  # such as log-probabilities, which need operators that ONNX lacks
     program.graph_module.graph = graph
+    for part in program.graph_module.modules():  # torch.cond's branches are graphs of their own
+        for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)  # it names files of this machine
