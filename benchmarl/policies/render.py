@@ -1,5 +1,6 @@
 """Filming a stored run's policy."""
 
+import inspect
 import os
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -11,12 +12,15 @@ from torch import Tensor
 
 from benchmarl._core.randomness import derive_seed
 from benchmarl._core.values import Allowed, checked
+from benchmarl.environments.batched.adapters import adapt
+from benchmarl.environments.custom.common import CustomClass
 from benchmarl.errors import UsageError
 from benchmarl.experiment import video
 from benchmarl.experiment.reloading import stored_settings
 from benchmarl.policies.reopened import ReopenedRun
 
 _MARK = "Written by benchmarl render"  # the file's comment; only such a file is ever replaced
+_FRAMES = "rgb_array"
 _FASTEST = {".mp4": 240, ".gif": 50}  # browsers slow down a GIF with shorter delays
 
 
@@ -52,6 +56,8 @@ def render_policy(
     settings = stored_settings(run, changes or {})
     # Only the evaluation's first copy is drawn, and nothing is collected.
     settings.config.evaluation_episodes, settings.config.parallel_collection = 1, False
+    if isinstance(settings.task, CustomClass):
+        _ask_for_frames(settings.task)
 
     with closing(_FilmedRun(settings, which)) as reopened:
         if path is None:
@@ -61,13 +67,26 @@ def render_policy(
     return path
 
 
+def _ask_for_frames(task: CustomClass) -> None:
+    """Pass ``render_mode`` to a factory that takes it, by name or as PettingZoo's do."""
+    if task._nature().is_scenario:
+        return
+    parameters = inspect.signature(task._factory()).parameters
+    takes_it = "render_mode" in parameters
+    if not takes_it and any(one.kind is one.VAR_KEYWORD for one in parameters.values()):
+        with closing(adapt(task._simulator_factory(False)())) as adapter:
+            takes_it = getattr(adapter.simulator, "render_mode", _FRAMES) != _FRAMES
+    if takes_it:
+        task.config["kwargs"] = {**(task.config.get("kwargs") or {}), "render_mode": _FRAMES}
+
+
 class _FilmedRun(ReopenedRun):
     def _read_task(self) -> None:
         super()._read_task()
         if not self.task.has_render(self.test_env):  # before the networks and other simulators
             hint = ""
             if self.environment_name == "custom":
-                hint = ' Give its environment a render() and render_mode="rgb_array".'
+                hint = ' Its factory must take render_mode="rgb_array", for a render() of images.'
             raise UsageError(f"{self.environment_name}/{self.task_name} draws no frames.{hint}")
 
 

@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 from PIL import Image, ImageSequence
 
+from benchmarl.environments import task_from_env
 from benchmarl.environments.toy.common import ToyClass
 from benchmarl.errors import UsageError
 from benchmarl.experiment import Experiment, video
 from benchmarl.experiment.stored_policy import StoredPolicy
 from benchmarl.policies import render_policy
 from tests.cli.conftest import benchmarl, refusal  # noqa: F401
+from tests.policies.crossplay_games import RockPaperScissors
 from tests.support import hooks, make, short_task, train
 
 
@@ -158,3 +160,24 @@ def test_simulators_are_filmed_without_a_display(task, monkeypatch):
     _, frames = frames_of(render_policy(train(task=task, max_n_frames=12).folder_name))
     assert len(frames) == 5
     assert (frames[0].max(-1) - frames[0].min(-1) > 60).mean() > 0.002  # coloured things
+
+
+class Drawn(RockPaperScissors):
+    def __init__(self, render_mode=None):
+        super().__init__()
+        self.render_mode = render_mode
+
+    def render(self):
+        return np.zeros((16, 16, 3), np.uint8) if self.render_mode == "rgb_array" else None
+
+
+def drawn(**options):
+    return Drawn(**options)
+
+
+@pytest.mark.parametrize("factory", [Drawn, drawn])
+def test_a_factory_that_takes_a_render_mode_is_given_one(factory):
+    task = task_from_env(factory)
+    folder = train("iql", task, max_n_frames=12, loggers=[]).folder_name
+    path = render_policy(folder, changes={"task.env": task.config["env"]})
+    assert len(frames_of(path)[1]) == 3
