@@ -30,6 +30,12 @@ def crossplay(arguments: Sequence[str]) -> None:
         help="each run's last saved policy (the default), or the one with the best evaluation",
     )
     add("--seed", type=int, default=0, metavar="S", help="of the episodes (0)")
+    add(
+        "--sample",
+        action=argparse.BooleanOptionalAction,
+        help="stochastic policies draw their actions (by default, as each run evaluates)",
+    )
+    add("--accept-code", action="store_true", help="pool runs of different code")
     add("--task", metavar="NAME", help="the task to take, where the runs have several")
     given = parser.parse_intermixed_args(arguments)
     changes = [one for one in given.runs if _CHANGE.match(one) and not Path(one).exists()]

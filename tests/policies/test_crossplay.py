@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 from matplotlib.image import imread
 from torchrl.envs import ObservationNorm, VecNormV2
 
@@ -15,7 +16,7 @@ from benchmarl.algorithms import IqlConfig
 from benchmarl.cli import main
 from benchmarl.environments import task_from_env
 from benchmarl.environments.vmas.common import VmasClass
-from benchmarl.errors import UsageError
+from benchmarl.errors import NonFiniteError, UsageError
 from benchmarl.experiment import Experiment, ExperimentConfig
 from benchmarl.experiment.episodes import episode_returns
 from benchmarl.models import GruConfig, MlpConfig
@@ -174,6 +175,97 @@ def test_the_best_policy_checkpoints_and_a_changed_task(league):
         assert against_rock(run) == {"c, seed 0": 15}
 
 
+def test_one_game_played_again_counts_once_and_sampling_plays_others():
+    pytest.importorskip("pettingzoo.classic.tictactoe.tictactoe")
+    game = {"task.env": "pettingzoo.classic.tictactoe.tictactoe:env"}
+    task, model = task_from_env(game["task.env"]), MlpConfig([8], num_feature_dims=3)
+    run = train("ippo", task, model=model, **SHORT).folder_name
+    found = measure_crossplay(run, episodes=8, changes=game)
+    assert "[" not in str(found) and "one game, played again" in str(found.notes)
+    assert "2 of 2 cells by run are a single game" in str(found)
+
+    main(["crossplay", str(run), "--episodes", "8", "--sample", "task.env=" + game["task.env"]])
+    document = json.loads(Path("crossplay/crossplay.json").read_text())
+    for cell in document["by_run"]:
+        assert cell["distinct_episodes"] == 8 and cell["ci_low"] < cell["mean"] < cell["ci_high"]
+    assert document["sample"] and not document["notes"]
+
+
+def test_equal_returns_of_different_games_are_not_called_one_game(league):
+    notes = str(play(league, sample=True).notes)
+    assert "the same in every episode" in notes and "one game" not in notes
+    assert "no distribution to sample" in notes
+
+
+def test_a_diverged_seed_counts_and_plays_at_random():
+    def spoil(experiment, *_):
+        next(experiment.policy.parameters()).data.fill_(torch.nan)
+
+    playing("iql", {"red": PAPER, "blue": ROCK}, max_n_frames=24)
+    task = task_from_env(RockPaperScissors, "game")
+    settings = SHORT | {"max_n_frames": 24, "save_folder": "runs", "model": MlpConfig([4])}
+    with pytest.raises(NonFiniteError):
+        train("iql", task, seed=1, callbacks=[hooks(on_train_end=spoil)], **settings)
+    found = play("runs", episodes=32)
+    against_rock = found.returns["red"]["iql, seed 1", "iql, seed 0"]
+    assert min(against_rock) < 0 < max(against_rock)
+    assert found.own_partner["red"]["iql"].value < 2, "the survivor alone has 3"
+    assert "Diverged, and playing at random: iql, seed 1." in str(found)
+
+
+def test_other_code_earlier_settings_and_fewer_frames_split_a_label():
+    runs = [
+        playing("a", MOVES["a", 0], seed, max_n_frames=24, checkpoint_interval=12)
+        for seed in range(3)
+    ]
+
+    def labels(**options):
+        return {name.partition(", seed")[0] for name in play("runs", **options).runs}
+
+    document = yaml.safe_load((config := runs[0] / "config.yaml").read_text())
+    for section in ("task", "algorithm"):
+        edited = document["code"] | {f"{section}.their_module": "edited"}
+        config.write_text(yaml.safe_dump(document | {"code": edited}))
+        assert len(labels()) == 2 and labels(accept_code=True) == {"a"}
+    phase = {"until_frame": 12, "settings": {"experiment.lr": 0.5}, "code": None}
+    config.write_text(yaml.safe_dump(document | {"history": [phase]}))
+    assert sum("lr=0.5 until 12" in label for label in labels()) == 1
+    config.write_text(yaml.safe_dump(document))
+    (runs[0] / "checkpoints/checkpoint_24.pt").unlink()
+    assert labels() == {"a", "a at 12 frames"}
+
+
+def test_the_files_hold_no_secret_or_local_path(league, tmp_path):
+    home, token = tmp_path / "home of alice", "hunter2-hunter2"
+    for seed, source in enumerate(sorted(league.glob("a_*"))):
+        rival = shutil.copytree(source, home / f"rival {seed}" / "run")
+        options = {"opponents": {"blue": str(rival)}, "wandb_extra_kwargs": {"token": token}}
+        playing("c", {"red": ROCK}, seed, folder=home / "runs", **options)
+    playing("unsaved", MOVES["a", 0], folder=home / "runs", checkpoint_at_end=False)
+    found = play(home / "runs", next(league.glob("b_*")), out="out")
+    assert len({name.partition(", seed")[0] for name in found.runs}) == 3
+    assert "unsaved" in Path("out/crossplay.json").read_text()
+    written = [str(found), *(one.read_bytes().decode("latin-1") for one in Path("out").iterdir())]
+    for private in ("alice", str(tmp_path), str(league.parent), token):
+        assert not any(private in text for text in written), private
+
+
+def test_one_factory_argument_can_be_added_for_all(league):
+    other = playing("c", MOVES["a", 0], game={"stake": 2})
+    main(
+        [
+            "crossplay",
+            str(league),
+            str(other),
+            "--episodes",
+            "2",
+            f"task.env={GAME}",
+            "+task.kwargs.stake=5",
+        ]
+    )
+    assert {abs(float(x["mean"])) for x in rows("crossplay/crossplay_runs.csv")} == {0, 15, 30, 45}
+
+
 def test_the_diagonal_is_each_runs_own_evaluation():
     task, kept = short_task("vmas/simple_tag", shape_agent_rew=True, shape_adversary_rew=True), {}
     options = {**SHORT, "evaluation_static": True, "evaluation_episodes": 3, "seed": 7}
@@ -214,7 +306,7 @@ class Standardised(VmasClass):
 def test_a_tasks_transforms_apply_unless_they_learn_from_a_run():
     plain, options = short_task("vmas/simple_push"), {**SHORT, "evaluation_static": True}
     run = train(task=Shifted(plain.name, plain.config), **options)
-    with pytest.raises(UsageError, match=r"transforms \(VecNormV2\) learned from that run"):
+    with pytest.raises(UsageError, match=r"transforms \(VecNormV2\) .* learned from that run"):
         measure_crossplay(
             train(
                 task=Standardised(plain.name, plain.config), **options | {"create_json": True}

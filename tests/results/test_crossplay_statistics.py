@@ -10,7 +10,7 @@ import pytest
 from matplotlib.text import Text
 from scipy import stats
 
-from benchmarks.crossplay_coverage import SPREADS, coverage
+from benchmarks.crossplay_coverage import KINDS, NEEDED, SCORES, SPREADS, coverage
 from benchmarl.errors import UsageError
 from benchmarl.results.crossplay import heat_maps
 from benchmarl.results.crossplay.entrants import Entrant, cells, named
@@ -29,22 +29,30 @@ def outcome(entrants, score, groups="xy"):
     notes = Notes()
     entrants = named(entrants, notes)
     returns = {cell: np.array(score(cell), float) for cell in cells(entrants, [*groups], notes)}
-    return Crossplay(entrants, returns, Conditions("env/t", 2, "latest", 0), notes)
+    distinct = dict.fromkeys(returns, 2)
+    return Crossplay(entrants, returns, distinct, Conditions("env/t", 2, "latest", 0), notes)
 
 
 @pytest.mark.parametrize(
-    ("rows", "columns", "case"),
+    ("seeds", "case", "scores"),
     [
-        (5, 5, "runs differ"),
-        (2, 6, "rows differ"),
-        (4, 0, "runs differ"),
-        (4, 4, "episodes differ"),
+        (3, "rows differ", "normal"),
+        (3, "runs differ", "exponential"),
+        (5, "episodes differ", "log-normal"),
+        (5, "one game", "normal"),
     ],
 )
-def test_intervals_cover_where_pairs_taken_as_independent_do_not(rows, columns, case):
-    ours, naive = coverage(rows, columns, SPREADS[case], trials=300)
-    assert 0.925 <= ours < 0.995  # 95% less two standard errors, and not so wide as to say nothing
-    assert naive < 0.85
+def test_every_kind_of_interval_covers_the_truth(seeds, case, scores):
+    found = coverage(seeds, SPREADS[case], SCORES[scores], trials=300)
+    assert {*KINDS} - found.keys() == ({"two runs"} if case == "one game" else set())
+    assert NEEDED[scores] <= min(found.values()) < 0.99  # and not so wide as to say nothing
+
+
+def test_runs_that_all_get_the_same_result_have_no_interval():
+    found = outcome([entrant(label, seed) for label in "ab" for seed in range(3)], lambda _: [1, 1])
+    cells = [*found.by_run["x"].values(), *found.by_label["x"].values()]
+    assert all(one.value == 1 and math.isnan(one.ci_low) for one in cells)
+    assert "[" not in str(found) and "the same in every episode" in str(found.notes)
 
 
 def test_the_interval_of_additive_effects_by_hand():
@@ -113,7 +121,8 @@ def test_labels_stay_text_and_each_number_lies_in_its_cell(monkeypatch):
     groups = ["$x^$\x1b[2J", "../y"]
     entrants = [entrant(labels[0], seed, groups[:1]) for seed in (0, 1)]
     entrants += [entrant(labels[1], seed, groups) for seed in (2, 3, 4)]
-    found = outcome(entrants, lambda cell: [10 * cell.row.seed + cell.column.seed] * 2, groups)
+    luck = np.array([-1, 1])
+    found = outcome(entrants, lambda cell: 10 * cell.row.seed + cell.column.seed + luck, groups)
     found._write(Path())
     assert "\x1b" not in str(found) and all(label in str(found) for label in labels)
     assert {row["row"] for row in rows("crossplay_labels.csv")} == {"'=1+1", labels[1]}

@@ -1,11 +1,12 @@
 """Who takes part in cross-play, under which name, and in which matches."""
 
 import dataclasses
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarl.errors import UsageError
+from benchmarl.results.local_paths import shorten_settings
 from benchmarl.results.notes import Notes, printable
 from benchmarl.results.variants import differing, grouped, split_lines, value_of
 
@@ -24,6 +25,8 @@ class Entrant:
     continuous: bool
     settings: dict[str, str] | None  # as it was trained
     grid_record: dict[str, Any]
+    stopped_at: int | None = None  # its run's frames, if they fall short of the budget
+    diverged: bool = False  # at `frames`. It plays at random
 
     @property
     def name(self) -> str:
@@ -45,19 +48,10 @@ class Cell(NamedTuple):
         return tuple(self.row if group == self.group else self.column for group in groups)
 
 
-def refuse_mismatches(entrants: Sequence[Entrant], changed: Collection[str]) -> None:
-    """`changed` are the settings that the user has given one value."""
-    first = entrants[0]
+def refuse_mismatches(entrants: Sequence[Entrant]) -> None:
     if len(tasks := sorted({one.task for one in entrants})) > 1:
         listed = printable(", ".join(tasks))
         raise UsageError(f"Cross-play needs one task, but the runs have {listed}. Add --task NAME.")
-    if keys := [key for key in differing(entrants, ("task",)) if key not in changed]:
-        key = keys[0]
-        other = next(one for one in entrants if value_of(one, key) != value_of(first, key))
-        raise UsageError(
-            f"Cross-play needs one task, but {key} is {value_of(first, key)} in {first.file} "
-            f"and {value_of(other, key)} in {other.file}. To play all with one, add {key}=VALUE."
-        )
     kinds = {one.continuous: one for one in reversed(entrants)}
     if len(kinds) > 1:
         raise UsageError(
@@ -66,9 +60,22 @@ def refuse_mismatches(entrants: Sequence[Entrant], changed: Collection[str]) -> 
         )
 
 
+def refuse_other_settings(entrants: Sequence[Entrant]) -> None:
+    """Their settings are those that they are about to play under."""
+    first = entrants[0]
+    if keys := differing(entrants, ("task",)):
+        key = keys[0]
+        other = next(one for one in entrants if value_of(one, key) != value_of(first, key))
+        raise UsageError(
+            f"Cross-play needs one task, but {key} is {value_of(first, key)} in {first.file} "
+            f"and {value_of(other, key)} in {other.file}. To play all with one, add {key}=VALUE."
+        )
+
+
 def named(entrants: Sequence[Entrant], notes: Notes) -> list[Entrant]:
     """In order, each once, with labels under which the entrants differ only by seed."""
     entrants = [same[0] for same in grouped(entrants, lambda one: (one.run, one.frames)).values()]
+    shorten_settings([one.settings for one in entrants])
     split_lines(entrants, notes, also=["task"])
     place = {one: one.algorithm for one in entrants}
     for same in grouped(entrants, lambda one: one.algorithm).values():
@@ -76,6 +83,10 @@ def named(entrants: Sequence[Entrant], notes: Notes) -> list[Entrant]:
             for one in same:
                 one.algorithm += f" at {one.frames:,} frames"
                 place[one] += f" {one.frames:024}"
+        elif len({one.stopped_at for one in same if not one.diverged}) > 1:
+            for one in (one for one in same if one.stopped_at is not None):
+                one.algorithm += f" at {one.stopped_at:,} frames"
+                place[one] += f" {one.stopped_at:024}"
     for _, *others in grouped(entrants, lambda one: one.name).values():
         for number, one in enumerate(others, start=2):
             one.algorithm += f" #{number}"

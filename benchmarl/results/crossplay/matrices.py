@@ -9,7 +9,7 @@ import numpy as np
 from benchmarl.results.bootstrap import Statistic
 from benchmarl.results.crossplay.entrants import Cell
 from benchmarl.results.crossplay.jackknife import mean_over_pairs
-from benchmarl.results.intervals import margin_of_error
+from benchmarl.results.episode_means import episode_mean
 from benchmarl.results.variants import grouped
 
 Returns = Mapping[Cell, np.ndarray]  # [episodes] returns of the cell's group
@@ -37,7 +37,7 @@ class Matrix:
 def by_run(returns: Returns) -> list[Entry]:
     entries = []
     for (group, row, column), values in returns.items():
-        mean, margin = float(values.mean()), margin_of_error(values)
+        mean, margin, *_ = episode_mean(values)
         statistic = Statistic(mean, mean - margin, mean + margin)
         entries.append(Entry(group, row.name, column.name, row.run == column.run, 1, statistic))
     return entries

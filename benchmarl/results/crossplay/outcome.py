@@ -2,16 +2,18 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmarl._core.secrets import redacted
 from benchmarl._core.version import __version__
 from benchmarl.results.bootstrap import Statistic
 from benchmarl.results.crossplay import matrices
-from benchmarl.results.crossplay.entrants import Entrant
+from benchmarl.results.crossplay.entrants import Cell, Entrant
 from benchmarl.results.crossplay.matrices import Entry, Matrix, Returns, laid_out
 from benchmarl.results.discovery import CROSSPLAY_FILE
+from benchmarl.results.local_paths import Shortener
 from benchmarl.results.markup import Number, Table, counted, csv_text, decimals_for
 from benchmarl.results.notes import Notes, printable
 from benchmarl.results.output import write_files
@@ -24,6 +26,11 @@ _CAPTIONS = {
     _OF_RUNS: "Means with 95% intervals over episodes.",
     _OF_LABELS: "Means over pairs of different runs, with 95% intervals over runs and episodes.",
 }
+_ONE_GAME = (
+    "These matches were one game, played again and again, so they have no interval. "
+    "--sample makes stochastic policies draw their actions:"
+)
+_EQUAL_RETURNS = "These matches paid a group the same in every episode, so it has no interval:"
 
 
 class Conditions(NamedTuple):
@@ -33,6 +40,7 @@ class Conditions(NamedTuple):
     episodes: int
     policy: str
     seed: int
+    sample: bool | None = None  # None: as each run evaluates
 
 
 class Crossplay:
@@ -51,8 +59,14 @@ class Crossplay:
     """
 
     def __init__(
-        self, entrants: Sequence[Entrant], returns: Returns, conditions: Conditions, notes: Notes
+        self,
+        entrants: Sequence[Entrant],
+        returns: Returns,
+        distinct: Mapping[Cell, int],
+        conditions: Conditions,
+        notes: Notes,
     ) -> None:
+        """`distinct` counts the different episodes behind each cell."""
         self._entrants, self._conditions, self._notes = entrants, conditions, notes
         self._of_runs, self._of_labels = matrices.by_run(returns), matrices.by_label(returns)
         self.runs: dict[str, Path] = {one.name: one.path for one in entrants}
@@ -68,24 +82,51 @@ class Crossplay:
                 self.own_partner.setdefault(entry.group, {})[entry.row] = entry.statistic
             else:
                 self.by_label.setdefault(entry.group, {})[entry.row, entry.column] = entry.statistic
-        if conditions.episodes > 1 and any(math.isnan(e.statistic.ci_low) for e in self._of_labels):
-            notes.add(
+        self._distinct = [distinct[cell] for cell in returns]
+        if conditions.episodes > 1:
+            self._note_missing_intervals()
+
+    def _note_missing_intervals(self) -> None:
+        for entry, distinct in zip(self._of_runs, self._distinct, strict=True):
+            if distinct == 1:
+                self._notes.add(_ONE_GAME, f"{entry.row} against {entry.column}")
+            elif math.isnan(entry.statistic.ci_low):
+                self._notes.add(_EQUAL_RETURNS, f"{entry.row} against {entry.column}")
+        if any(math.isnan(entry.statistic.ci_low) for entry in self._of_labels):
+            self._notes.add(
                 "Some cells by label have no interval. It takes 2 runs of each label, "
-                "and 3 for a label against itself."
+                "3 for a label against itself, and results that differ between them."
             )
+
+    def _caption(self, name: str) -> str:
+        """With all that a reader of the matrix alone must know."""
+        sentences = [_CAPTIONS[name]]
+        if self._conditions.sample:
+            sentences.append("Stochastic policies sample their actions.")
+        if repeated := sum(count == 1 for count in self._distinct) * (
+            self._conditions.episodes > 1
+        ):
+            sentences.append(f"{repeated} of {len(self._distinct)} cells by run are a single game.")
+        if diverged := [one.name for one in self._entrants if one.diverged]:
+            sentences.append(f"Diverged, and playing at random: {'; '.join(diverged)}.")
+        frames = {one.algorithm: one.frames for one in self._entrants if not one.diverged}
+        if self._conditions.policy == "latest" and len({*frames.values()}) > 1:
+            trained = "; ".join(f"{label}, {count:,}" for label, count in frames.items())
+            sentences.append(f"Frames trained: {trained}.")
+        return printable(" ".join(sentences))
 
     @property
     def notes(self) -> dict[str, list[str]]:
         return dict(iter(self._notes))
 
     def __str__(self) -> str:
-        task, episodes, policy, _ = self._conditions
+        task, episodes, policy, *_ = self._conditions
         name, shown = [*self._matrices().items()][-1]
         return "\n\n".join(
             [
                 f"{counted(len(self.runs), 'run')} on {printable(task)}, each with its {policy} "
                 f"policy, and {counted(episodes, 'episode')} a match. A row plays the group, and a "
-                f"column all others.\n{_CAPTIONS[name]}",
+                f"column all others.\n{self._caption(name)}",
                 *(table.text() for matrix in shown for table in _tables(matrix)),
             ]
         )
@@ -97,20 +138,22 @@ class Crossplay:
         }
         return {name: of_groups for name, of_groups in both.items() if of_groups}
 
-    def _write(self, folder: Path) -> None:
+    def _write(self, folder: Path, searched: Sequence[Path] = ()) -> None:
+        """The files name no folder above the `searched` ones."""
         from benchmarl.results.crossplay.heat_maps import draw  # matplotlib
 
         # The numbers go first, so that a figure's failure cannot lose them.
-        texts = {CROSSPLAY_FILE: json.dumps(self._document(), allow_nan=False) + "\n"}
+        document = self._document(Shortener(searched))
+        texts = {CROSSPLAY_FILE: json.dumps(document, allow_nan=False) + "\n"}
         for name, entries in ((_OF_RUNS, self._of_runs), (_OF_LABELS, self._of_labels)):
             if entries:
                 texts[f"{name}.csv"] = csv_text(_HEADER, map(_csv_row, entries))
         write_files(folder, texts, stale=rf"{_OF_LABELS}\.(csv|png|pdf)")
         for name, of_groups in self._matrices().items():
-            caption = f"{_CAPTIONS[name]} In a framed cell, each run meets itself."
+            caption = f"{self._caption(name)} In a framed cell, each run meets itself."
             write_files(folder, draw(of_groups, name, caption, self._notes).files())
 
-    def _document(self) -> dict[str, Any]:
+    def _document(self, shorten: Shortener) -> dict[str, Any]:
         def record(entry: Entry) -> dict[str, Any]:
             numbers = [None if math.isnan(one) else one for one in entry.statistic]
             return dict(zip(_HEADER.split(","), [*entry[:-1], *numbers], strict=True))
@@ -121,15 +164,20 @@ class Crossplay:
             **self._conditions._asdict(),
             "runs": [
                 {"name": one.name, "label": one.algorithm, "seed": one.seed}
-                | {"frames": one.frames, "groups": one.groups, "path": str(one.path)}
+                | {"frames": one.frames, "groups": one.groups, "diverged": one.diverged}
+                | {"path": shorten(str(one.path))}
                 for one in self._entrants
             ],
             "by_run": [
-                record(one) | {"returns": self.returns[one.group][one.row, one.column]}
-                for one in self._of_runs
+                record(one)
+                | {
+                    "returns": self.returns[one.group][one.row, one.column],
+                    "distinct_episodes": distinct,
+                }
+                for one, distinct in zip(self._of_runs, self._distinct, strict=True)
             ],
             "by_label": [*map(record, self._of_labels)],
-            "notes": self.notes,
+            "notes": dict(iter(self._notes.rewritten(lambda text: shorten(redacted(text))))),
         }
 
 
