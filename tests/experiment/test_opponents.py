@@ -221,7 +221,7 @@ def test_a_resume_may_change_the_player_but_not_who_learns(capsys):
     run = train("iql", Duel(), opponents={"blue": "random"}).folder_name
     changes = {"experiment.opponents.blue": rock, "max_n_frames": 72}
     resumed = Experiment.reload_from_file(run, changes)
-    assert resumed._evaluator._best["return"] == -float("inf")  # it was earned against another
+    assert resumed._evaluator._best is None  # it was earned against another
     assert (resumed.collector.collect()["blue", "action"] == 0).all()
     resumed.close()
     with pytest.raises(CheckpointError, match="group 'blue' was an opponent"):
