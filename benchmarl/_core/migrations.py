@@ -13,7 +13,10 @@ Document: TypeAlias = dict[str, Plain]
 
 # Settings that format 2 added, at the values under which format 1 behaved. A config is known by
 # one of its fields, so that users' subclasses are found too.
-_CONFIGS_OF_1: dict[str, Document] = {}
+_CONFIGS_OF_1: dict[str, Document] = {
+    "preactivation_penalty": {"saturation_penalty": 0.0},
+    "n_atoms": {"head_width": None},
+}
 _SUBSTRATES_WITH_SIDES = ("RUNNING_WITH_SCISSORS", "PAINTBALL", "PREDATOR_PREY", "HIDDEN_AGENDA")
 # VMAS ignores these settings. Other values than those it acts on are refused.
 _WITHOUT_EFFECT: dict[str, Document] = {

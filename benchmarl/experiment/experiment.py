@@ -183,7 +183,7 @@ class Experiment(CallbackNotifier):
     def _record_divergence(self, error: NonFiniteError) -> None:
         """Or a report would rank the method on the seeds that survived."""
         if self._writes:
-            with suppress(OSError):
+            with suppress(OSError, UsageError):
                 self._persistence.write_config(diverged=str(error))
                 if self.logger.json_writer is not None:
                     self.logger.json_writer.write_unfinished()

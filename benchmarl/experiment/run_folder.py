@@ -102,9 +102,7 @@ class RunFolder:
         except Timeout:
             raise UsageError(f"Another process is writing to {self.path}. Stop it first.") from None
         except OSError as error:
-            raise UsageError(
-                f"Cannot write to {self.path}: {error.strerror}. Set experiment.save_folder."
-            ) from None
+            raise self._unwritable(error) from None
         self.is_claimed = True
 
     def fetch_logs(self) -> None:
@@ -119,7 +117,14 @@ class RunFolder:
             self._lock.release()
 
     def write_config(self, document: dict[str, Any]) -> None:
-        replace_text(self.path / CONFIG_FILE, to_yaml(document))
+        try:
+            replace_text(self.path / CONFIG_FILE, to_yaml(document))
+        except OSError as error:
+            raise self._unwritable(error) from None
+
+    def _unwritable(self, error: OSError) -> UsageError:
+        advice = "Set experiment.save_folder."
+        return UsageError(f"Cannot write to {self.path}: {error.strerror}. {advice}")
 
     def buffer_folder(self, group: str) -> Path:
         return self.path / f"buffer_{_NOT_IN_A_FILE_NAME.sub('_', group)}"

@@ -232,10 +232,10 @@ def test_runs_of_other_numbers_of_processes_are_other_lines():
     assert set(report_on(".").summary) == {"mappo (no experiment.processes)", "mappo (processes=2)"}
 
 
-def test_a_full_disk_at_the_start_names_the_file(monkeypatch):
+def test_a_full_disk_at_the_start_names_the_folder(monkeypatch):
     def fsync(descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(os, "fsync", fsync)
-    with pytest.raises(OSError, match=r"No space left on device: .*config\.yaml"):
+    with pytest.raises(UsageError, match=r"Cannot write to .*mappo_identity.*: No space left"):
         make()
