@@ -31,6 +31,8 @@ _MUTATORS = {"append", "appendleft", "extend", "insert", "add", "update", "setde
 _MUTATORS |= {"pop", "popleft", "popitem", "remove", "discard", "clear", "sort", "fill"}
 _STORES = {"STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR", "STORE_GLOBAL", "STORE_DEREF"}
 _GYMNASIUM_ID = re.compile(r"([\w.]+):([\w./-]+-v\d+)")
+_METHODS = (types.FunctionType, staticmethod, classmethod, property)
+_SET_BY_TORCHRL = {"_inplace_update", "_batch_locked", "_device", "_cache_in_keys"}
 _DEEPEST = 8
 _LENGTH = 12
 
@@ -162,10 +164,14 @@ class _Walk:
         members = {
             name: self._member(name, one)
             for name, one in sorted(vars(cls).items())
-            # Python and its decorators add the other private values.
-            if not (name.startswith(("__", "_abc_")) or name.endswith("_")) or callable(one)
+            if isinstance(one, _METHODS) or not self._is_added_by_others(name)
         }
         return cls.__qualname__, self._value(cls.__bases__), members
+
+    def _is_added_by_others(self, name: str) -> bool:
+        """Python, decorators and base classes keep private values on a class."""
+        is_unread = name.startswith("_") and name not in self._names.read
+        return is_unread or name.startswith("__") or name in _SET_BY_TORCHRL
 
     def _attributes(self, module: types.ModuleType) -> object:
         used = sorted(name for name in vars(module).keys() & self._names.read if name[:2] != "__")

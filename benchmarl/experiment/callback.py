@@ -40,7 +40,7 @@ class CallbackNotifier:
     """Fires each hook on the callbacks, in their order."""
 
     def __init__(self, experiment: Any, callbacks: Sequence[Callback]) -> None:
-        self.callbacks = callbacks
+        self.callbacks, self._notified_of = callbacks, experiment
         for callback in callbacks:
             callback.experiment = experiment
 
@@ -50,5 +50,7 @@ class CallbackNotifier:
 
     def _notify(self, hook: str, *arguments: Any) -> list[Any]:
         """What the callbacks returned, without the Nones."""
+        for callback in self.callbacks:  # another open experiment may have it too
+            callback.experiment = self._notified_of
         answers = [getattr(callback, hook)(*arguments) for callback in self.callbacks]
         return [answer for answer in answers if answer is not None]

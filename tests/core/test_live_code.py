@@ -9,6 +9,7 @@ import gymnasium
 import pytest
 
 from benchmarl._core.live_code import digests
+from tests.experiment.duel import DuelEnv
 
 GAME = '''
 import dataclasses, functools
@@ -165,3 +166,13 @@ def test_a_gymnasium_id_leads_to_its_class(load, monkeypatch):
     load("PAY = 1.0", "PAY = 2.0")
     assert digests([make])["game"] != before["game"]
     assert before["gymnasium"] == gymnasium.__version__
+
+
+def test_building_a_torchrl_environment_leaves_its_digest():
+    class Fresh(DuelEnv):
+        def where(self):
+            return self._device
+
+    before = digests([Fresh])
+    Fresh(1, 0)
+    assert digests([Fresh]) == before

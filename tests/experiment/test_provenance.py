@@ -239,3 +239,11 @@ def test_a_full_disk_at_the_start_names_the_folder(monkeypatch):
     monkeypatch.setattr(os, "fsync", fsync)
     with pytest.raises(UsageError, match=r"Cannot write to .*mappo_identity.*: No space left"):
         make()
+
+
+def test_a_callback_of_two_open_experiments_sees_the_one_that_calls_it():
+    seeds = []
+    callback = hooks(on_batch_collected=lambda run, batch: seeds.append(run.seed))
+    for run in [make(seed=seed, callbacks=[callback], max_n_frames=12) for seed in (0, 1)]:
+        run.run()
+    assert seeds == [0, 1]
