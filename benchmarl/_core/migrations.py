@@ -62,7 +62,7 @@ def migrate_checkpoint(state: Document, version: int) -> None:
 def _checkpoint_from_1(state: Document) -> None:
     run = _at(state, "run")
     run["settings"] = migrate_settings(_at(run, "settings"), 1)
-    run |= {"code": _code_of_1(_at(run, "settings")), "history": [], "began_with": {}}
+    run |= {"code": _code_of_1(_at(run, "settings")), "history": [], "began_with": {}, "probes": {}}
     if "groups" in (policy := _at(run, "policy")):
         policy |= {"transform_settings": None, "late_groups": []}
     evaluator, settings = _at(run, "evaluator"), _at(run, "settings")

@@ -12,7 +12,7 @@ from benchmarl._core.formats import FORMAT_VERSION
 from benchmarl.algorithms.parts.chunks import Chunking
 from benchmarl.errors import CheckpointError
 from benchmarl.experiment import fit
-from benchmarl.experiment.policy_record import policy_record
+from benchmarl.experiment.policy_record import policy_probes, policy_record
 from benchmarl.experiment.run_config import foreign_run
 from benchmarl.experiment.transfer_fit import check_policy_fits
 
@@ -42,6 +42,7 @@ class RunState:
             **experiment._persistence.provenance.state_dict(experiment._settings()),
             "spaces": self._spaces(),
             "policy": self._policy_record,
+            "probes": policy_probes(experiment),
             "learner": experiment._learner.state_dict(),
             "evaluator": concealed(experiment._evaluator.state_dict(), task),
             "logs": experiment.logger._state_dict(),
