@@ -15,6 +15,7 @@ from torchrl.envs import EnvBase, TransformedEnv, step_mdp
 from benchmarl._core.plain import from_plain, to_plain
 from benchmarl._core.randomness import RandomStream, derive_seed
 from benchmarl._core.signals import ignore_stop_signals
+from benchmarl.environments.hidden_state import fingerprints
 
 
 def reseed(env: EnvBase, seed: int) -> None:
@@ -42,6 +43,9 @@ class ReplayableEnv(TransformedEnv):
     def open_episode(self) -> dict[str, Any]:
         actions = torch.stack(self._actions) if self._actions else None
         return to_plain({"episode": self._episode, "actions": actions, "seen": self._seen})
+
+    def fingerprints(self) -> dict[str, int]:
+        return fingerprints(self.base_env)
 
     def replay(self, episodes_of_all_copies: list[dict[str, Any]]) -> bool:
         """Play this copy's open episode again. True if it ends on the same observation."""

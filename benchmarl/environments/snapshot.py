@@ -17,6 +17,7 @@ from tensordict import TensorDictBase
 from torchrl.envs import EnvBase
 
 from benchmarl._core.plain import copied_to, to_plain
+from benchmarl.environments.hidden_state import generator_state, own_generators
 
 _DATA = (type(None), bool, int, float, str, bytes, torch.Size)
 _ARRAYS = (torch.Tensor, np.ndarray, np.generic, TensorDictBase)
@@ -62,6 +63,10 @@ class Snapshots:
             if not isinstance(value, tuple | frozenset | set):
                 self._objects[path], self._paths[id(value)] = value, path
             queue.extend((f"{path}/{name}", child) for name, child in self._children(value))
+        for index, generator in enumerate(own_generators(simulator)):  # in closures and spaces
+            if id(generator) not in self._paths:
+                path = f"generator {index}"
+                self._objects[path], self._paths[id(generator)] = generator, path
 
     def take(self) -> dict[str, Any]:
         contents, whole = {}, self.sees_everything
@@ -81,6 +86,9 @@ class Snapshots:
 
     def restore(self, snapshot: dict[str, Any]) -> bool:
         """Put a snapshot back. False, with nothing changed, if it is of another simulator."""
+        stateful = {path for path, one in self._objects.items() if not isinstance(one, _STATELESS)}
+        if not stateful <= snapshot["objects"].keys():
+            return False
         accelerated = copied_to(snapshot.get("accelerated", []), self._device)
         decode = functools.partial(self._decode, accelerated=accelerated)
         try:
@@ -96,7 +104,7 @@ class Snapshots:
         return True
 
     def _children(self, value: Any) -> Iterable[tuple[object, Any]]:
-        if isinstance(value, _STATELESS) or _generator_state(value) is not None:
+        if isinstance(value, _STATELESS) or generator_state(value) is not None:
             return ()
         if isinstance(value, set | frozenset):  # unordered, so only names can make a path
             return ((member.__name__, member) for member in value if isinstance(member, type))
@@ -154,8 +162,11 @@ def _is_accelerated(value: Any) -> bool:
 def _is_data(value: Any) -> bool:
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind in "biufc"
-    return type(value) in _DATA or (
-        isinstance(value, _ARRAYS) and not isinstance(value, _STATELESS)
+    is_text = isinstance(value, str) and not isinstance(value, enum.Enum)
+    return (
+        type(value) in _DATA
+        or is_text
+        or (isinstance(value, _ARRAYS) and not isinstance(value, _STATELESS))
     )
 
 
@@ -166,16 +177,8 @@ def _is_description(value: Any) -> bool:
     return (is_helper and not isinstance(value, EnvBase | torch.nn.Module)) or ".spaces." in module
 
 
-def _generator_state(value: Any) -> Any:
-    if isinstance(value, torch.Generator | np.random.RandomState):
-        return value.get_state()
-    if isinstance(value, np.random.Generator):
-        return value.bit_generator.state
-    return value.getstate() if isinstance(value, random.Random) else None
-
-
 def _fields(value: Any) -> dict[str, Any]:
-    if (state := _generator_state(value)) is not None:
+    if (state := generator_state(value)) is not None:
         return {"state": state}
     if isinstance(value, dict):
         return {"items": [pair for pair in value.items() if not _is_description(pair[1])]}

@@ -1,6 +1,7 @@
 """Playing the policy in the training environments."""
 
 import copy
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -44,6 +45,7 @@ class ResumableCollector(BaseCollector):
         self._warming_up = context.off_policy_groups
         self.init_random_frames = config.off_policy_init_random_frames if self._warming_up else 0
         self.inexact_because: str | None = None  # set when a restore had to start fresh episodes
+        self._not_restored: list[str] = []
         self._frames = self._batches = 0
         self._stream = RandomStream(derive_seed(context.seed, "collection"))
         with self._stream:
@@ -62,6 +64,7 @@ class ResumableCollector(BaseCollector):
         self._episode_ids = int(self._episode_ids.max()) + 1 + torch.arange(len(self._current))
 
     def collect(self) -> TensorDictBase:
+        self._announce_what_is_not_restored()
         copies = len(self._current)
         steps: list[TensorDictBase] = []
         policy, stepper, core = self.policy, stepper_for(self.env), core_of(self.env)
@@ -87,6 +90,16 @@ class ResumableCollector(BaseCollector):
         self._frames += batch.numel()
         self._batches += 1
         return batch.refine_names(None, "time")
+
+    def _announce_what_is_not_restored(self) -> None:
+        names, self._not_restored = self._not_restored, []
+        if names:
+            listed = ", ".join(names[:3]) + (" and more" if names[3:] else "")
+            warnings.warn(
+                f"The resume is not exact: the environment's {listed} could not be restored. "
+                "A callback can keep such state, in on_state_dict and on_load_state_dict.",
+                stacklevel=1,
+            )
 
     def _randomise_actions(self, step: TensorDictBase) -> None:
         # The policy has still run, so every step has the same entries and memory stays current.
@@ -149,5 +162,6 @@ class ResumableCollector(BaseCollector):
         if self.inexact_because:
             self.reset()
         else:
+            self._not_restored = self.memory.not_restored(state_dict["env_state_dict"])
             current = from_plain(copy.deepcopy(state_dict["current"]))
             self._current = current.to(self.env.device) if self.env.device else current

@@ -7,6 +7,7 @@ import torch
 from torchrl.envs import VmasWrapper
 
 from benchmarl.environments.vmas.env import StackedVmas
+from benchmarl.environments.vmas.separate import SeparateWorlds
 from benchmarl.experiment.config import ExperimentConfig
 
 FEWEST_STEPS_TO_COMPILE = 1000  # of all copies at once
@@ -51,6 +52,8 @@ def _obstacle(core: Any, config: ExperimentConfig) -> str | None:
         return "the compiled step runs only on the CPU"
     if not isinstance(core, StackedVmas):
         return f"the task builds a {type(core).__name__}, not TorchRL's own VmasEnv"
+    if isinstance(core._env, SeparateWorlds):
+        return "each copy has a world of its own"
     if not core.is_dense:
-        return "its actions are one-hot, or the agents of a group differ in their spaces"
+        return "its actions are one-hot, or the agents of a group differ in their infos"
     return "there is only one environment" if core.batch_size[0] == 1 else None

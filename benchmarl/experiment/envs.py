@@ -1,9 +1,12 @@
 """Building a run's environments, and saving and restoring them in mid-episode."""
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable, Mapping
-from typing import Any
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 from torch.nn import ModuleList
 from torch.nn.parameter import is_lazy
@@ -23,17 +26,25 @@ from torchrl.envs import (
 from benchmarl._core import ranks
 from benchmarl._core.cores import usable_cores
 from benchmarl._core.randomness import derive_seed
+from benchmarl._core.secrets import masked
 from benchmarl.algorithms.parts.mean_field import MeanActionTracker
 from benchmarl.environments import TaskClass
 from benchmarl.environments.batched.env import BatchedEnv
+from benchmarl.environments.hidden_state import fingerprints, merged_fingerprints
 from benchmarl.environments.replayable import ReplayableEnv
 from benchmarl.environments.snapshot import Snapshots
 from benchmarl.environments.vmas.env import take_over
+from benchmarl.environments.vmas.grouping import check_spaces_agree
+from benchmarl.environments.vmas.independence import Independence
 from benchmarl.errors import UsageError
 from benchmarl.experiment.config import ExperimentConfig
 from benchmarl.models import ModelConfig
 
+if TYPE_CHECKING:
+    from vmas.simulator.environment import Environment
+
 _FORGETFUL = (Compose, ModuleList, InitTracker, TensorDictPrimer, MeanActionTracker)
+_UNUSED_SETTINGS = r"(?s)Scenario kwargs: (.*) passed but not used"
 _MOST_EVALUATION_SIMULATORS = 32  # further episodes are played in rounds
 
 
@@ -42,20 +53,25 @@ class EnvBuilder:
         self, task: TaskClass, config: ExperimentConfig, *, continuous: bool, seed: int
     ) -> None:
         self._task, self._config, self._continuous, self._seed = task, config, continuous, seed
+        self._independence = Independence(self._vmas_simulator)
 
     def for_evaluation(self, episodes: int) -> EnvBase:
         """`episodes` copies if the task is batched, else a single one."""
-        factory = self._factory(episodes, derive_seed(self._seed, "evaluation env"))
-        env = _build(factory, num_envs=min(episodes, _MOST_EVALUATION_SIMULATORS))
-        self._adapt_vmas(env)
+        seed = derive_seed(self._seed, "evaluation env")
+        simulators = min(episodes, _MOST_EVALUATION_SIMULATORS)
+        env = _build(self._factory(episodes, seed), num_envs=simulators)
+        self._adapt_vmas(env, seed)
         return TransformedEnv(env, Compose(*self._task.get_env_transforms(env)), auto_unwrap=False)
 
     def for_training(self, copies: int, vectorised: bool) -> EnvBase:
         own = ranks.own_seed(self._seed)
         if vectorised:
             workers = usable_cores() if self._config.parallel_collection else 0
-            env = _build(self._factory(copies, derive_seed(own, "env")), workers=workers)
-            self._adapt_vmas(env)
+            seed = derive_seed(own, "env")
+            # A stored run goes on with whatever settings it has.
+            with contextlib.nullcontext() if self._config.restore_file else _using_all_settings():
+                env = _build(self._factory(copies, seed), workers=workers)
+            self._adapt_vmas(env, seed)
         else:
             seeds = [derive_seed(own, "env", index) for index in range(copies)]
             factories = [
@@ -72,10 +88,14 @@ class EnvBuilder:
         transforms = [*self._task.get_env_transforms(env), self._task.get_reward_sum_transform(env)]
         return TransformedEnv(env, Compose(*transforms), auto_unwrap=False)
 
-    def _adapt_vmas(self, env: EnvBase) -> None:
+    def _adapt_vmas(self, env: EnvBase, seed: int) -> None:
         *wrappers, core = _layers(env)
+        if not isinstance(core, VmasWrapper):
+            return
         vmas = take_over(core)
-        if not (self._config.bootstrap_time_limit and isinstance(core, VmasWrapper)):
+        check_spaces_agree(core.group_map, core._env)
+        self._independence.ensure(core, seed)
+        if not self._config.bootstrap_time_limit:
             return
         if vmas is None:
             raise UsageError(
@@ -85,6 +105,9 @@ class EnvBuilder:
         vmas.truncate_at_time_limit()
         for wrapper in wrappers:
             wrapper.empty_cache()
+
+    def _vmas_simulator(self, copies: int, seed: int) -> "Environment":
+        return core_of(self._factory(copies, seed)())._env
 
     def _factory(self, copies: int, seed: int) -> Callable[[], EnvBase]:
         return self._task.get_env_fun(
@@ -99,6 +122,20 @@ def _build(factory: Callable[..., EnvBase], **if_batched: int) -> EnvBase:
     """`if_batched` are further arguments for a `BatchedEnv`, which `get_env_fun` cannot take."""
     is_batched = isinstance(factory, functools.partial) and factory.func is BatchedEnv
     return factory(**if_batched) if is_batched else factory()
+
+
+@contextlib.contextmanager
+def _using_all_settings() -> Iterator[None]:
+    """VMAS only warns of a setting that its scenario does not take."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", _UNUSED_SETTINGS, UserWarning)
+        try:
+            yield
+        except UserWarning as warning:
+            if not (unused := re.match(_UNUSED_SETTINGS, str(warning))):
+                raise
+            names = ", ".join(re.findall(r"[{ ]'(\w+)': ", unused[1]))  # values may be secrets
+            raise UsageError(f"The task's scenario has no use for the setting {names}.") from None
 
 
 def _layers(env: EnvBase) -> list[EnvBase]:
@@ -178,11 +215,12 @@ class EnvMemory:
             "transforms": [_transform_state(transform) for transform in self._transforms],
             "episodes": list(self._core.open_episode()) if self._replays else None,
             "snapshot": self._snapshots.take() if self._snapshots else None,
+            "fingerprints": self._fingerprints(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> str | None:
         """Restore what can be restored. Returns why the open episodes could not be, if so."""
-        then, now = state["built_from"], self._built_from
+        then, now = masked(state["built_from"]), masked(self._built_from)
         changed = [key for key in {**now, **then} if then.get(key) != now.get(key)]
         try:
             for transform, saved in zip(self._transforms, state["transforms"], strict=True):
@@ -199,6 +237,20 @@ class EnvMemory:
         if snapshot and self._snapshots and self._snapshots.restore(snapshot) and snapshot["whole"]:
             return None
         return "the simulator's state cannot be saved whole"
+
+    def not_restored(self, state: dict[str, dict[str, int]]) -> list[str]:
+        """After a load, the names of what the simulator holds otherwise than when it was saved."""
+        if not (then := state["fingerprints"]):
+            return []
+        now = self._fingerprints()
+        return [name for name in {**then, **now} if then.get(name) != now.get(name)]
+
+    def _fingerprints(self) -> dict[str, int]:
+        if self._replays and not isinstance(self._core, BatchedEnv):
+            return merged_fingerprints(self._core.fingerprints())
+        if self._snapshots is None:
+            return {}
+        return fingerprints(self._core._env if isinstance(self._core, VmasWrapper) else self._core)
 
 
 def _transform_state(transform: Transform) -> dict[str, Any]:

@@ -1,11 +1,8 @@
 """Each test plays a compiled environment beside an uncompiled twin, or provokes a refusal."""
 
 import collections
+import functools
 import random
-import sys
-import time
-import types
-from importlib.machinery import PathFinder
 
 import numpy as np
 import pytest
@@ -13,13 +10,13 @@ import torch
 from vmas.simulator.core import Agent, Landmark, Sphere, World
 from vmas.simulator.scenario import BaseScenario
 
+from benchmarl._core.cache import CACHE_VARIABLE
 from benchmarl._core.randomness import RandomStream
-from benchmarl.environments.vmas.compiled import compiler, kernel, operators
+from benchmarl.environments.vmas.compiled import compiler, kernel, operators, trust
 from benchmarl.environments.vmas.env import make_vmas_env
 from tests.support import assert_identical, short_task
 
 ENVS = 5
-BONUS = 1.0
 TABLE = {"bonus": 1.0}
 pytestmark = pytest.mark.filterwarnings("error:VMAS steps uncompiled")
 
@@ -53,14 +50,28 @@ class Field(BaseScenario):
         return self.pay(self, agent.state.pos)
 
 
-def field(pay):
+def own(scenario, pay=lambda self, pos: pos[:, 0]):
     options = {"num_envs": ENVS, "continuous_actions": True, "seed": 0, "device": "cpu"}
-    return lambda: make_vmas_env(Field(pay), {"max_steps": 100}, **options)
+    return lambda: make_vmas_env(scenario(pay), {"max_steps": 100}, **options)
+
+
+def field(pay):
+    """Passes for one of VMAS's own scenarios, so that its whole step is recorded."""
+
+    def build():
+        env = own(Field, pay)()
+        env.scenario.is_trusted = True
+        return env
+
+    return build
 
 
 def play(build, compiled, steps=6, between=lambda env, step: None):
-    with RandomStream(0), torch.no_grad():
+    with RandomStream(0), torch.no_grad(), pytest.MonkeyPatch.context() as patch:
         env, seen = build(), []
+        if hasattr(env.scenario, "is_trusted"):
+            patch.setattr(trust, "_KNOWN", (*trust._KNOWN, f"{__name__}."))
+            patch.setattr("benchmarl.environments.vmas.env.stock_name", lambda _: "field")
         data = env.reset()
         env.compile_step(compiled)
         for step in range(steps):
@@ -78,7 +89,7 @@ def agree(build, **options):
 
 
 @pytest.mark.parametrize(
-    ("name", "continuous"), [("balance", True), ("navigation", False), ("simple_crypto", False)]
+    ("name", "continuous"), [("balance", True), ("navigation", False), ("simple_push", False)]
 )
 def test_built_in_tasks_agree(name, continuous):
     result = agree(short_task(f"vmas/{name}").get_env_fun(ENVS, continuous, 0, "cpu"), steps=12)
@@ -189,7 +200,7 @@ def test_forces_and_penalties_follow_whether_any_copy_collides():
 
 def reads_everything(self, pos):
     reward = (pos - self.goal.state.pos) @ self.weights + getattr(self, "extra", 0)
-    return reward * self.scale * self.level * BONUS * TABLE["bonus"] * float(self.array[0])
+    return reward * self.scale * self.level * float(self.array[0])
 
 
 CHANGES = {
@@ -204,8 +215,6 @@ CHANGES = {
     "method": lambda env, patch: setattr(env.scenario, "reward", lambda _: torch.ones(ENVS)),
     "time limit": lambda env, patch: setattr(env._env, "max_steps", 4),
     "class": lambda env, patch: patch.setattr(Field, "level", 2.0),
-    "global": lambda env, patch: patch.setitem(globals(), "BONUS", 2.0),
-    "global's item": lambda env, patch: patch.setitem(TABLE, "bonus", 2.0),
 }
 
 
@@ -222,83 +231,60 @@ def test_a_change_between_steps_takes_effect(change):
         assert agree(field(reads_everything), between=between).fallbacks == 0
 
 
-def test_a_closure_is_guarded():
-    scale = 1.0
+class Cached(Field):
+    @functools.lru_cache  # noqa: B019
+    def bonus(self):
+        return self.scale
 
+    def reward(self, agent):
+        self.count += 1
+        return agent.state.pos[:, 0] * self.bonus() * TABLE["bonus"] + (self.count > 4)
+
+
+def test_only_the_physics_of_an_own_scenario_is_replayed(monkeypatch):
     def between(env, step):
-        nonlocal scale
-        scale = 1.0 + step // 3
+        monkeypatch.setitem(TABLE, "bonus", 1.0 + step)
+        env.scenario.scale = 1.0 + step // 2
+        env.scenario.bonus.cache_clear()
+        env.world.agents[0].mass = 1.0 + step // 3
 
-    assert agree(field(lambda self, pos: pos[:, 0] * scale), between=between).recordings == 2
+    result = agree(own(Cached), between=between)
+    assert (result.calls, result.recordings, result.fallbacks) == (6, 2, 0)
 
 
-INDIRECT = {
-    "inherited": ("Child.level", "Child.level = 2"),
-    "computed name": ("getattr(Child, 'lev' + 'el')", "Parent.level = 2"),
-    "missing name": ("getattr(Child, 'extra', 1)", "Child.extra = 2"),
-    "class in a tuple": ("STAGES[0].level", "Parent.level = 2"),
-    "function's attribute": ("imported.level", "imported.level = 2"),
-    "static method": ("Parent.static()", "Parent.static = staticmethod(lambda: 2)"),
-    "static method's closure": ("Parent.static()", "CLOSED[0] = 2"),
-    "decorated closure": ("decorated()", "CLOSED[0] = 2"),
-    "relative import": ("imported()", "sys.modules['lab.settings'].level = 2"),
-}
-SOURCE = """
-import sys, torch
-CLOSED, LEVEL = [1], 1
-def close(table): return lambda: table[0]
-class Parent: level, static = 1, staticmethod(close(CLOSED))
-class Child(Parent): pass
-STAGES, decorated = (Parent,), torch.no_grad()(close(CLOSED))
-def imported():
-    from .settings import level
-    return level
-imported.level = 1
-"""
+class Heavy(Agent):
+    mass = property(lambda self: TABLE["bonus"])
+
+
+class Sticky(World):
+    def step(self):
+        super().step()
 
 
 @pytest.mark.parametrize(
-    ("module", "read", "change"),
+    "change",
     [
-        *(pytest.param("lab.field", *case, id=name) for name, case in INDIRECT.items()),
-        ("vmas.scenarios.field", "LEVEL", "LEVEL = 2"),
-        ("benchmarl.environments.field", "LEVEL", "LEVEL = 2"),
+        lambda world: setattr(world.agents[0], "collision_filter", lambda _: TABLE["bonus"] > 0),
+        lambda world: setattr(world.agents[0], "__class__", Heavy),
+        lambda world: setattr(world, "__class__", Sticky),
     ],
 )
-def test_a_curriculum_takes_effect_however_it_is_read(module, read, change, monkeypatch):
-    scope = {}
-
-    def build():
-        settings = types.ModuleType("lab.settings")
-        settings.level = 1
-        monkeypatch.setitem(sys.modules, "lab.settings", settings)
-        scope.update(__name__=module, __package__="lab")
-        exec(f"{SOURCE}def pay(self, pos): return pos[:, 0] * {read}", scope)
-        return field(scope["pay"])()
-
-    result = agree(build, steps=3, between=lambda env, step: step == 2 and exec(change, scope))
-    assert (result.recordings, result.fallbacks) == (2, 0)
-    assert "getattr" not in scope
+def test_a_users_code_in_the_physics_is_never_replayed(change):
+    with pytest.warns(UserWarning, match="uncompiled, because it calls .* not VMAS's own"):
+        result = agree(own(Field), between=lambda env, step: step == 3 and change(env.world))
+    assert (result.recordings, result.fallbacks) == (1, 3)
 
 
-def test_a_module_that_the_step_is_first_to_import_is_guarded(tmp_path, monkeypatch):
-    (tmp_path / "late_settings.py").write_text("level = 1")
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "meta_path", [PathFinder])  # pytest's own hook cannot be followed
-
-    def pay(self, pos):
-        from late_settings import level
-
-        return pos[:, 0] * level
-
+def test_a_users_code_in_a_built_in_task_is_never_replayed():
     def between(env, step):
-        if step == 2:
-            sys.modules["late_settings"].level = 2
         if step == 3:
-            env.scenario.pay = masked
-            del sys.modules["late_settings"]
+            env.scenario.reward = lambda _: torch.ones(ENVS) * TABLE["bonus"]
 
-    assert agree(field(pay), steps=4, between=between).fallbacks == 0
+    with pytest.warns(UserWarning, match="not VMAS's own"):
+        result = agree(
+            short_task("vmas/dropout").get_env_fun(ENVS, True, 0, "cpu"), between=between
+        )
+    assert result.fallbacks == 3
 
 
 def test_a_queues_length_limit_is_guarded():
@@ -331,11 +317,6 @@ def counts(self, pos):
     return pos[:, 0] * self.count
 
 
-def counts_globally(self, pos):
-    TABLE["calls"] = TABLE.get("calls", 0) + 1
-    return pos[:, 0]
-
-
 def catches(self, pos):
     try:
         return self.weights[self.total.long() + 2]
@@ -352,20 +333,12 @@ def fills_with_a_large_integer(self, pos):
     return self.total.long().masked_fill_(self.total > 0, 2**24 + 1).float()
 
 
-LOOK_UP = TABLE.get
-
-
 @pytest.mark.parametrize(
     ("pay", "reason"),
     [
         (catches, "catches an error"),
         (masks_with_a_boolean, "Python boolean"),
         (fills_with_a_large_integer, "integers above"),
-        (lambda self, pos: pos[:, 0] * LOOK_UP("bonus"), "reads LOOK_UP"),
-        (lambda self, pos: pos[:, 0] * vars(Field)["level"], "calls vars"),
-        (lambda self, pos: pos[:, 0] * Field.__dict__["level"], "through __dict__"),
-        (lambda self, pos: pos[:, 0] * (np.random.default_rng().random() < 2), "of its own"),
-        (lambda self, pos: pos[:, 0] * (random.Random().random() < 2), "of its own"),
         (lambda self, pos: torch.Tensor([*self.total]), "list of tensors"),
         (lambda self, pos: pos.new([*self.total]), "list of tensors"),
         (lambda self, pos: torch.tensor(collections.deque(self.total)), "list of tensors"),
@@ -382,7 +355,6 @@ LOOK_UP = TABLE.get
         (lambda self, pos: pos[:, 0] * random.random(), "NumPy's or Python's generator"),
         (lambda self, pos: pos[:, 0] * self.dice.random(), "dice, a Generator"),
         (lambda self, pos: pos[:, 0] * (2 if torch.rand(()) > 0.5 else 3), "on a random draw"),
-        (lambda self, pos: pos[:, 0] * (time.time() > 0), "calls time"),
         (lambda self, pos: pos.sort(1).values[:, 0], "operator sort"),
         (lambda self, pos: pos.double().sum(1).float(), "float64"),
     ],
@@ -401,10 +373,6 @@ def test_values_that_keep_changing_end_in_a_refusal(monkeypatch):
             field(reads_everything), between=lambda env, n: setattr(env.scenario, "scale", n)
         )
     assert (result.recordings, result.fallbacks) == (2, 4)
-    monkeypatch.setitem(TABLE, "calls", 0)
-    with pytest.warns(UserWarning, match="keep changing"):
-        play(field(counts_globally), True)
-    assert TABLE["calls"] == 6
 
 
 def test_a_wrong_replay_is_caught(monkeypatch):
@@ -435,7 +403,7 @@ def test_without_a_working_compiler_the_step_is_vmass(monkeypatch, command, reas
 
 def test_the_cache_is_used_and_a_damaged_entry_is_rebuilt(tmp_path, monkeypatch):
     def results(folder):
-        monkeypatch.setenv(kernel.CACHE_VARIABLE, str(folder))
+        monkeypatch.setenv(CACHE_VARIABLE, str(folder))
         return play(field(masked), True)[1]
 
     cold = results(tmp_path / "cold")

@@ -11,6 +11,7 @@ from torchrl.envs import VmasEnv, check_env_specs
 from benchmarl._core.randomness import RandomStream
 from benchmarl.environments import Task, ToyClass, ToyTask, VmasTask, _task_class_registry
 from benchmarl.environments.snapshot import Snapshots
+from benchmarl.environments.vmas.apart import draw_apart, known_way
 from benchmarl.errors import UsageError
 from tests.support import assert_identical, make, short_task
 
@@ -26,10 +27,13 @@ def test_our_vmas_step_gives_torchrls_data(member, continuous):
     task = short_task(member._full_name(), max_steps=2)
     options = {"num_envs": 2, "continuous_actions": continuous, "seed": 3, "device": "cpu"}
     rollouts = []
-    for build in (
-        task.get_env_fun(**options),
-        lambda: VmasEnv(task.name.lower(), clamp_actions=True, **options, **task.config),
-    ):
+
+    def torchrls():
+        env = VmasEnv(task.name.lower(), clamp_actions=True, **options, **task.config)
+        draw_apart(env._env, known_way(env.scenario))
+        return env
+
+    for build in (task.get_env_fun(**options), torchrls):
         with RandomStream(0), torch.no_grad():
             rollouts.append(build().rollout(3, break_when_any_done=False).to_dict())
     assert_identical(*rollouts)

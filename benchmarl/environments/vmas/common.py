@@ -10,9 +10,18 @@ from benchmarl.environments.common import Task, TaskClass
 from benchmarl.environments.registry import register_task
 from benchmarl.environments.spec_task import SpecTask
 from benchmarl.environments.vmas.env import make_vmas_env
+from benchmarl.errors import UsageError
 from benchmarl.utils import DEVICE_TYPING
 
 __all__ = ["VmasClass", "VmasTask"]
+
+# BenchMARL's files hold these, so each is taken at its default. Any other value is refused.
+_BROKEN_SETTINGS = {
+    ("joint_passage_size", "random_start_angle"): (False, "never reads it"),
+    ("wind_flocking", "horizon"): (100, "only draws a line there; max_steps ends an episode"),
+    ("sampling", "collisions"): (True, "cannot observe without it"),
+    ("sampling", "spawn_same_pos"): (False, "allows it only without collisions, which it needs"),
+}
 
 
 class VmasClass(SpecTask):
@@ -21,6 +30,9 @@ class VmasClass(SpecTask):
     def get_env_fun(
         self, num_envs: int, continuous_actions: bool, seed: int | None, device: DEVICE_TYPING
     ) -> Callable[[], EnvBase]:
+        for (task, name), (only, reason) in _BROKEN_SETTINGS.items():
+            if task == self.name.lower() and (value := self.config.get(name, only)) != only:
+                raise UsageError(f"task.{name} is {value}, but must be {only}: {task} {reason}.")
         return functools.partial(
             make_vmas_env,
             self.name.lower(),

@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import io
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import torch
 from tensordict import TensorDictBase
@@ -11,12 +12,19 @@ from torch import Tensor
 from torchrl.data import Composite, StackedComposite
 from torchrl.envs import EnvBase, VmasEnv, VmasWrapper
 
+from benchmarl._core.secrets import masked
 from benchmarl.environments.vmas.action_table import remember_discrete_actions
+from benchmarl.environments.vmas.apart import draw_apart, known_way
 from benchmarl.environments.vmas.compiled.compiler import Compiler
 from benchmarl.environments.vmas.dispatch import lean_dispatch
+from benchmarl.environments.vmas.grouping import check_spaces_agree, split_by_spaces
 from benchmarl.environments.vmas.resets import Resets
 from benchmarl.environments.vmas.stacking import Stacker, end_flags, without_time_limit
+from benchmarl.environments.vmas.stock import stock_name
 from benchmarl.errors import UsageError
+
+if TYPE_CHECKING:
+    from vmas.simulator.environment import Environment
 
 
 class StackedVmas(VmasWrapper):
@@ -24,7 +32,7 @@ class StackedVmas(VmasWrapper):
 
     compiler: Compiler | None = None
     full_done_spec: Composite
-    _truncates = False
+    _truncates = _compiles_scenario = False
 
     @functools.cached_property
     def is_dense(self) -> bool:
@@ -52,14 +60,22 @@ class StackedVmas(VmasWrapper):
         self.full_done_spec, self._truncates = spec, True
 
     def compile_step(self, wanted: bool = True) -> None:
-        """From now on replay recordings of the step where that is safe, and batch the resets."""
+        """From now on replay recordings: of a built-in task's step, or of any other's physics."""
         self.compiler = Compiler() if wanted else None
+        self._compiles_scenario = wanted and stock_name(self._env.scenario) is not None
 
     def reset_where(self, ended: Tensor | None) -> TensorDictBase:
         """Reset these of the ``[envs]`` copies, or all. Gives the data of every copy."""
         self.resets.reset(ended, batched=self.compiler is not None and not torch.is_grad_enabled())
         stacker = self._stacker
         return self._call(stacker.observe_unseeded, stacker.observe)
+
+    def _get_default_group_map(self, agent_names: list[str]) -> dict[str, list[str]]:
+        return split_by_spaces(super()._get_default_group_map(agent_names), self._env)
+
+    def _make_unbatched_group_specs(self, group: str) -> tuple[Composite | None, ...]:
+        check_spaces_agree({group: self.group_map[group]}, self._env)
+        return super()._make_unbatched_group_specs(group)
 
     def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDictBase:
         if not self.is_dense:
@@ -89,7 +105,32 @@ class StackedVmas(VmasWrapper):
         arguments = (self._env, self._truncates, *arguments)
         if self.compiler is None or torch.is_grad_enabled():
             return self._stacker.as_tensordict(uncompiled(*arguments))
+        if not self._compiles_scenario:
+            lean = lean_dispatch(self.batch_size[0], may_record=True)
+            with lean, _replaying_physics(self._env, self.compiler):
+                return self._stacker.as_tensordict(plain(*arguments))
         return self._stacker.as_tensordict(self.compiler.call(unseeded, uncompiled, *arguments))
+
+
+@contextlib.contextmanager
+def _replaying_physics(env: "Environment", compiler: Compiler) -> Iterator[None]:
+    """The scenario's own code runs as ever, so nothing that it reads can go stale."""
+    fields = vars(env.world)
+
+    def step() -> None:
+        del fields["step"]
+        compiler.call(_step_world, _step_world, env)
+
+    fields.setdefault("step", step)  # a user's replacement stays
+    try:
+        yield
+    finally:
+        if fields.get("step") is step:
+            del fields["step"]
+
+
+def _step_world(env: "Environment") -> None:
+    env.world.step()
 
 
 class StackedVmasEnv(StackedVmas, VmasEnv):
@@ -112,6 +153,8 @@ def make_vmas_env(scenario: str, settings: dict[str, Any], **options: Any) -> St
         )
     except AssertionError as error:  # how scenarios refuse their settings
         reason = " ".join(str(error).split()) or "one of them is out of its range"
-        raise UsageError(f"vmas/{scenario} refuses its settings {settings}: {reason}") from error
+        shown = masked(settings)
+        raise UsageError(f"vmas/{scenario} refuses its settings {shown}: {reason}") from error
     remember_discrete_actions(env._env)
+    draw_apart(env._env, known_way(env._env.scenario))
     return env

@@ -2,19 +2,17 @@
 
 import contextlib
 import copy
-import functools
 import types
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from benchmarl.environments.vmas.dispatch import lean_dispatch
+from benchmarl.environments.vmas.stock import stock_name
 
 # Where a reset of all copies starts each one independently, and just as a reset of one would.
-# Many scenarios share a draw between the copies, or choose a goal only when all are reset.
 INDEPENDENT_STARTS = (
     "balance",
     "navigation",
@@ -39,7 +37,7 @@ class Resets:
 
     def reset(self, ended: Tensor | None, *, batched: bool) -> None:
         env = self._env
-        name = _built_in_name(env.scenario) if batched else None
+        name = stock_name(env.scenario) if batched else None
         if ended is None or ended.all():
             self.forget_spare_starts()
             quicker = (
@@ -91,21 +89,6 @@ class Resets:
             for owner, fields in zip(owners, saved, strict=True):
                 vars(owner).clear()
                 vars(owner).update(fields)
-
-
-def _built_in_name(scenario: Any) -> str | None:
-    """The name of one of VMAS's own scenarios, unless its reset has been changed."""
-    import vmas
-
-    code = getattr(vars(type(scenario)).get("reset_world_at"), "__code__", None)
-    if code is None or "reset_world_at" in vars(scenario):
-        return None
-    return _name_in(vmas.__file__, code.co_filename)
-
-
-@functools.cache
-def _name_in(package_file: str, file: str) -> str | None:
-    return Path(file).stem if Path(file).parent == Path(package_file).parent / "scenarios" else None
 
 
 @contextlib.contextmanager

@@ -15,9 +15,9 @@ from typing import Any
 
 import torch
 
+from benchmarl._core.cache import cache_folder
 from benchmarl.environments.vmas.compiled.graph import LARGEST_INTEGER, Unsupported
 
-CACHE_VARIABLE = "BENCHMARL_CACHE_DIR"
 WIDTH = 8  # registers are padded to a multiple of this many environments
 DONE, OTHER_BRANCH, OUT_OF_RANGE = 0, 1, 2
 TYPES = {torch.float32: "float", torch.bool: "uint8_t", torch.int64: "int64_t", torch.int32: "int"}
@@ -87,12 +87,6 @@ int replay(const int *op, int64_t count, const int *tables, float *registers, in
     return status;
 }}
 """
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get(CACHE_VARIABLE):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "benchmarl"
 
 
 def load_kernel() -> Any:

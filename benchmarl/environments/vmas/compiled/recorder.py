@@ -1,7 +1,6 @@
 """Following every tensor operation of a running step, and writing it into a graph."""
 
 import functools
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -67,18 +66,12 @@ class Recorder(TorchDispatchMode):
         return len(self.inputs) - 1
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        profile = sys.getprofile()
-        if callable(profile):
-            sys.setprofile(None)
         try:
             with torch._C.DisableTorchFunction():
                 return self._follow(func, func.overloadpacket.__name__, args, kwargs or {})
         except Exception:
             self.has_raised = True
             raise
-        finally:
-            if callable(profile):
-                sys.setprofile(profile)
 
     def _follow(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         if name == "lift_fresh":

@@ -19,7 +19,10 @@ from benchmarl.environments.vmas.compiled.sandbox import Sandbox
 
 _TOLERANCE = 1e-3
 # VMAS's vectors that are not per environment, whatever their length.
-_SHARED = ("_u_range_tensor", "_u_multiplier_tensor", "_u_noise_tensor", "_gravity", "_color")
+_SHARED = (
+    *("_u_range_tensor", "_u_multiplier_tensor", "_u_noise_tensor", "_gravity"),
+    *("_color", "_outcomes"),  # `GoalPerCopy` keeps colours there
+)
 
 
 class Rehearsal:

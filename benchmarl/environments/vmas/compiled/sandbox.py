@@ -19,7 +19,7 @@ from torch import Tensor
 
 from benchmarl.environments.vmas.compiled.graph import Unsupported
 from benchmarl.environments.vmas.compiled.guards import Guards, is_plain
-from benchmarl.environments.vmas.compiled.outside import Outside
+from benchmarl.environments.vmas.compiled.trust import check_method, check_operators
 
 _MISSING: Any = object()
 _HOOKS = ("__getattribute__", "__setattr__", "__delattr__")
@@ -46,13 +46,11 @@ class Sandbox:
         self._kept: list[Any] = []  # so that no id is used twice
         self._watched: set[type] = set()
         self._class_reads: set[tuple[type, str]] = set()
-        self._outside = Outside(self.guards, self.adopt, self._cleanup)
 
     @contextmanager
     def opened(self) -> Iterator[None]:
         with self._cleanup:
             yield
-            self._outside.check_unchanged()
 
     def adopt(self, value: Any, expression: str, label: str = "") -> Any:
         """What the step gets in place of a value, which `expression` will find at later steps."""
@@ -60,7 +58,6 @@ class Sandbox:
         self._kept.append(value)
         if is_plain(value):
             guards.require_value(expression, value)
-            self._outside.note_value(value)
             return value
         if id(value) in self.names:
             guards.require(f"{expression} is {self.names[id(value)]}")
@@ -68,9 +65,7 @@ class Sandbox:
         if type(value) is Tensor:
             return self._adopt_tensor(value, expression, label)
         if isinstance(value, types.FunctionType):
-            self.names[id(value)] = name = guards.bind(expression)
-            self._outside.note_function(value, name)
-            return value
+            return self._adopt_function(value, guards.bind(expression))
         if isinstance(value, types.MethodType | functools.partial):
             return self._adopt_callable(value, guards.bind(expression))
         if type(value) is tuple:
@@ -95,6 +90,16 @@ class Sandbox:
             self.tensors.append(Copied(self.guards.bind_tensor(expression, own), own))
             self._on_tensor(own, label)
         return own
+
+    def _adopt_function(self, function: types.FunctionType, name: str) -> types.FunctionType:
+        check_method(function)
+        self.names[id(function)] = name
+        self.guards.require(f"{name}.__code__ is {self.guards.constant(function.__code__)}")
+        for index, cell in enumerate(function.__closure__ or ()):
+            found = f"{name}.__closure__[{index}].cell_contents"
+            if self.adopt(cell.cell_contents, found) is not cell.cell_contents:
+                raise Unsupported(f"{function.__qualname__} closes over a tensor or a container")
+        return function
 
     def _adopt_callable(self, value: Any, name: str) -> Any:
         if isinstance(value, types.MethodType):
@@ -145,11 +150,11 @@ class Sandbox:
         )
         if not is_ordinary:
             raise Unsupported(f"it reads {label}, a {cls.__name__}, whose state cannot be followed")
+        check_operators(cls)
         self._watched.add(cls)
         for hook, method in hooks.items():
             setattr(cls, hook, _as_hook(method))
             self._cleanup.callback(delattr, cls, hook)
-        self._outside.note_value(cls)
 
     def _get(self, owner: Any, name: str) -> Any:
         fields = self.overlay.get(id(owner))
@@ -179,14 +184,18 @@ class Sandbox:
             if is_data:
                 return self.overlay[id(owner)].setdefault(name, self.adopt(value, found, name))
             guards.require_value(found, getattr(cls, name, _MISSING))
-            self._outside.note_method(value)
+            if value is not _MISSING:
+                check_method(value)
         if value is _MISSING:
             raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
         return value.__get__(owner, cls)
 
     def _set(self, owner: Any, name: str, value: Any) -> None:
         fields = self.overlay.get(id(owner))
-        if fields is None or isinstance(of_class := _class_attribute(type(owner), name), property):
+        if fields is None:
+            return object.__setattr__(owner, name, value)
+        if isinstance(of_class := _class_attribute(type(owner), name), property):
+            check_method(of_class)
             return object.__setattr__(owner, name, value)
         if inspect.isdatadescriptor(of_class):
             raise Unsupported(f"it sets {type(owner).__name__}.{name}")

@@ -1,0 +1,66 @@
+"""Independent episodes for the VMAS environments of one task."""
+
+import warnings
+from typing import TYPE_CHECKING
+
+from torchrl.envs import VmasWrapper
+
+from benchmarl._core.randomness import RandomStream, derive_seed
+from benchmarl.environments.hidden_state import seed_own_generators
+from benchmarl.environments.vmas.apart import Way, draw_apart, known_way
+from benchmarl.environments.vmas.separate import SeparateWorlds
+from benchmarl.environments.vmas.trial import Build, Trial
+from benchmarl.errors import UsageError
+
+if TYPE_CHECKING:
+    from vmas.simulator.environment import Environment
+
+
+class Independence:
+    """A scenario that is not built in is put on trial once."""
+
+    def __init__(self, build: Build) -> None:
+        self._build = build
+        self._way: Way | None = None
+
+    def ensure(self, wrapper: VmasWrapper, seed: int) -> None:
+        env = wrapper._env
+        if env.num_envs == 1:
+            return
+        self._way = self._way or known_way(env.scenario) or self._try(env)
+        if self._way is Way.WORLD_PER_COPY:
+            wrapper._env = self._separate(wrapper, seed)
+        else:
+            draw_apart(env, self._way)
+
+    def _try(self, env: "Environment") -> Way:
+        try:
+            way, reason = (trial := Trial(self._build)).find_way()
+        except (AssertionError, IndexError, RuntimeError, ValueError):  # it may take no other size
+            way, reason = (trial := Trial(self._build, env.num_envs)).find_way()
+        if way is not Way.WORLD_PER_COPY:
+            return way
+        name = type(env.scenario).__name__
+        advice = "Keep each draw on self, in a tensor with a row per copy, and reset only that row."
+        if obstacle := trial.obstacle_to_separate_worlds():
+            raise UsageError(
+                f"The copies of {name} cannot draw apart: {reason}, and {obstacle}. {advice}"
+            )
+        warnings.warn(
+            f"Each copy of {name} steps in its own world, which is slow: {reason}. {advice}",
+            stacklevel=1,
+        )
+        return way
+
+    def _separate(self, wrapper: VmasWrapper, seed: int) -> SeparateWorlds:
+        envs = []
+        for index in range(wrapper._env.num_envs):
+            with RandomStream(own := derive_seed(seed, "world", index)):
+                envs.append(env := self._build(1, own))
+            seed_own_generators(env, own)  # or a fixed seed would give all worlds one stream
+            if env.observation_space != wrapper._env.observation_space:
+                raise UsageError(
+                    f"The observations of {type(env.scenario).__name__} change their shape from "
+                    "one make_world to the next."
+                )
+        return SeparateWorlds(envs)
