@@ -37,8 +37,24 @@ def main() -> None:
     parser.add_argument("--outputs", type=Path, default=Path("outputs"), metavar="DIR")
     parser.add_argument("--yardstick", type=Path, default=DEFAULT_YARDSTICK, metavar="VENV")
     parser.add_argument("--no-training", action="store_true", help="use the runs that there are")
+    parser.add_argument("--kept", action="store_true", help="only redraw, from the kept files")
     arguments = parser.parse_args()
-    name, folder = arguments.study, arguments.outputs / arguments.study
+    name, kept = arguments.study, ROOT / "benchmarks" / "results" / arguments.study
+    runs = kept_results.read_kept(kept) if arguments.kept else trained(name, arguments)
+    kept_results.write(runs, kept)
+    figures = {
+        "same_curves": a_panel_per_algorithm,
+        "foraging": dict,
+        "reference": without_navigations_start,
+    }
+    if arrange := figures.get(name):
+        draw(arrange(runs), ROOT / "docs" / "figures" / f"{name}.png")
+    if not arguments.kept:  # the files have rounded returns, and no budgets or times
+        print(getattr(tables, name)(runs))
+
+
+def trained(name: str, arguments: argparse.Namespace) -> Results:
+    folder = arguments.outputs / name
     files = [ROOT / "conf" / "studies" / f"{one}.yaml" for one in STUDY_FILES[name]]
     theirs = arguments.outputs / f"{name}_yardstick"
 
@@ -54,15 +70,7 @@ def main() -> None:
         runs |= kept_results.read(theirs, cells, suffix=tables.THEIRS)
     if name == "reference":
         runs |= kept_results.of_random_policy(cells)
-    kept_results.write(runs, ROOT / "benchmarks" / "results" / name)
-    figures = {
-        "same_curves": a_panel_per_algorithm,
-        "foraging": dict,
-        "reference": without_navigations_start,
-    }
-    if arrange := figures.get(name):
-        draw(arrange(runs), ROOT / "docs" / "figures" / f"{name}.png")
-    print(getattr(tables, name)(runs))
+    return runs
 
 
 def a_panel_per_algorithm(runs: Results) -> Results:

@@ -58,6 +58,16 @@ def read(folder: Path, cells: Sequence[Cell], *, suffix: str = "") -> Results:
     return results
 
 
+def read_kept(folder: Path) -> Results:
+    results = {}
+    for file in folder.glob("*.json"):
+        for (family, task, algorithm, seed), run in runs_in(json.loads(file.read_text())):
+            best = run.pop(ABSOLUTE_METRICS, {}).get("return")
+            curve = {step["step_count"]: step["return"] for step in run.values()}
+            results[Place(f"{family}/{task}", algorithm, seed)] = Result(curve, best)
+    return results
+
+
 def of_random_policy(cells: Sequence[Cell]) -> Results:
     """A flat curve for each task and seed, as long as the study's longest run."""
     tasks = {cell.task: cell.settings.task for cell in cells}

@@ -35,7 +35,8 @@ def score_diverged(
 def complete_stand_ins(stand_ins: dict[Run, list[Run]]) -> None:
     """A run that diverged before its first evaluation shows no group, yet counts for each."""
     for task, same in grouped(stand_ins, lambda run: run.task).items():
-        names = dict.fromkeys(part.task for run in same for part in stand_ins[run]) or [task]
+        parts = (part for run in same for part in stand_ins[run] if part.task != task)
+        names = dict.fromkeys(part.task for part in parts)
         for run in same:
-            if run.diverged_at is not None and not stand_ins[run]:
+            if names and run.diverged_at is not None and not run.by_group:
                 stand_ins[run] = [dataclasses.replace(run, task=name) for name in names]

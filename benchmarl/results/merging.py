@@ -18,7 +18,7 @@ _ADVICE = "Use 'benchmarl report', which"
 
 def merge(paths: Iterable[Path], *, skip_others: bool) -> dict[str, Any]:
     """A file that holds no run is an error, unless it is to `skip_others`."""
-    merged: dict[str, Any] = {}
+    found: dict[tuple[str, ...], object] = {}
     origins: dict[tuple[str, ...], Path] = {}
     for path in {os.path.realpath(path): path for path in paths}.values():
         document = _read(path)
@@ -34,11 +34,12 @@ def merge(paths: Iterable[Path], *, skip_others: bool) -> dict[str, Any]:
                     f"{origins[names]} and {path} both hold {'/'.join(names)}. Move one away, or "
                     "use 'benchmarl report', which keeps runs with different settings apart."
                 )
-            origins[names] = path
-            environment, task, algorithm, seed = names
-            by_algorithm = merged.setdefault(environment, {}).setdefault(task, {})
-            by_algorithm.setdefault(algorithm, {})[seed] = run
+            origins[names], found[names] = path, run
     _refuse_mixtures([path for path in {*origins.values()} if SideFiles(path, Notes()).settings()])
+    merged: dict[str, Any] = {}
+    for environment, task, algorithm, seed in sorted(found):  # no number depends on a file's name
+        by_algorithm = merged.setdefault(environment, {}).setdefault(task, {})
+        by_algorithm.setdefault(algorithm, {})[seed] = found[environment, task, algorithm, seed]
     return merged
 
 
@@ -61,7 +62,7 @@ def refuse_unlike_scores(document: Mapping[str, Any]) -> None:
 
 def _refuse_mixtures(paths: list[Path]) -> None:
     runs = read_runs(sorted(paths), None, Notes()) if paths else []
-    tell_apart(runs, (), Notes())
+    tell_apart(runs, Notes())
     if split := [run for run in runs if (run.algorithm, run.task) != run.names_in_file]:
         raise UsageError(
             f"marl-eval would pool {split[0]} with runs of other settings. {_ADVICE} keeps them "

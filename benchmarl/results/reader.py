@@ -253,8 +253,8 @@ def _numbers(part: Mapping[str, Any], name: str, key: str) -> list[float]:
 
 
 def _add_groups(run: Run, names: tuple[str, ...], entry: dict[str, Any]) -> None:
-    if len(groups := groups_in(entry)) > 1:
-        run.teams = paid_alike(groups)
+    run.teams = paid_alike(groups := groups_in(entry))
+    if len(groups) > 1:
         for group in groups if run.metric == "return" else ():
             metric = f"{group}_return"
             run.by_group[group] = _run(run.path, names, entry, metric, run.diverged_at, Notes())

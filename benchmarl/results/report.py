@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from benchmarl._core.names import unknown_name
-from benchmarl.results import actions, divergence, scoring, selection, teams
+from benchmarl.results import actions, digests, divergence, scoring, selection, teams
 from benchmarl.results.bootstrap import Statistic
 from benchmarl.results.bounds import GivenBounds, bounds_text, read_bounds, task_bounds
 from benchmarl.results.comparison import Comparison
@@ -89,9 +89,7 @@ def make_report(
     places = [Path(folder).expanduser() for folder in given]
     estimator, fixed, notes = estimator_for(intervals), read_bounds(bounds, metric), Notes()
     runs = read_runs(places, metric, notes)
-    if accept_code:
-        forget_code(runs)
-    tell_apart(runs, _names(same_rewards), notes)
+    tell_apart(runs, notes, _names(same_rewards), accept_code)
     competitive = teams.competitive_tasks(runs, _names(cooperative))
     runs = selection.without(selection.in_order(runs), _names(exclude), notes)
     refuse_duplicates(runs)
@@ -127,9 +125,16 @@ def make_report(
     return Report(comparison, description, notes)
 
 
-def tell_apart(runs: list[Run], same_rewards: Collection[str], notes: Notes) -> None:
+def tell_apart(
+    runs: list[Run], notes: Notes, same_rewards: Collection[str] = (), accept_code: bool = False
+) -> None:
     """Extend the names of tasks and algorithms, until only seeds of one another share both."""
     shorten_settings(one for run in runs for one in (run.settings, run.fixed_opponents))
+    if accept_code:
+        forget_code(runs)
+    else:
+        digests.add_fingerprints(runs, notes)
+    digests.add_warm_starts(runs, notes)
     actions.infer_actions(runs)
     split_tasks(runs, notes)
     actions.split_by_actions(runs, same_rewards, notes)

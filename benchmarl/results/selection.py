@@ -8,7 +8,6 @@ import numpy as np
 from benchmarl._core.names import unknown_name
 from benchmarl.errors import UsageError
 from benchmarl.results.notes import Notes
-from benchmarl.results.origins import WARM_START
 from benchmarl.results.reader import Run
 from benchmarl.results.variants import grouped
 
@@ -69,8 +68,6 @@ def shared_tasks(runs: Sequence[Run], everyone: Collection[str], notes: Notes) -
 
 def note_doubts(runs: Sequence[Run], notes: Notes) -> None:
     _note_seeds(runs, notes)
-    _note_mixtures(runs, notes)
-    _note_warm_starts(runs, notes)
     if len(metrics := sorted({run.metric for run in runs if len(run.frames) or run.absolute})) > 1:
         notes.add("These metrics are all taken for the episode return:", *metrics)
     sound = [run for run in runs if run.diverged_at is None]
@@ -92,28 +89,6 @@ def _note_seeds(runs: Sequence[Run], notes: Notes) -> None:
         notes.add(f"{few} No algorithm has more than {most} on a task. Aim for 10.")
     elif scarce := [f"{cell} ({count})" for cell, count in counts.items() if count < _FEW_SEEDS]:
         notes.add(f"{few} Aim for 10 in:", *scarce)
-
-
-def _note_mixtures(runs: Sequence[Run], notes: Notes) -> None:
-    """No split, because the digest of a callback that keeps a tally differs for every seed."""
-    recorded = [run for run in runs if isinstance(run.grid_record.get("fingerprints"), dict)]
-    for cell, same in grouped(recorded, lambda run: f"{run.algorithm} on {run.task}").items():
-        digests = [run.grid_record["fingerprints"] for run in same]
-        keys = dict.fromkeys(key for one in digests for key in one)
-        if mixed := [key for key in keys if len({str(one.get(key)) for one in digests}) > 1]:
-            notes.add(
-                "These lines mix runs that a grid launched with different callbacks, arrays or "
-                "functions. Launch all their seeds again, or give them labels:",
-                f"{cell} ({', '.join(map(str, mixed))})",
-            )
-
-
-def _note_warm_starts(runs: Sequence[Run], notes: Notes) -> None:
-    started = [run for run in runs if WARM_START in run.origins]
-    for source, same in grouped(started, lambda run: (run.settings or {}).get(WARM_START)).items():
-        by_policy = grouped(same, lambda run: (run.settings or {}).get(f"{WARM_START}_policy"))
-        if any(len({run.origins[WARM_START] for run in one}) > 1 for one in by_policy.values()):
-            notes.add("These paths held different weights when runs started from them:", source)
 
 
 def _note_steps(task: str, runs: Sequence[Run], notes: Notes) -> None:

@@ -71,8 +71,8 @@ def test_the_best_of_more_evaluations_is_no_fair_score(count, expected):
 
 
 def test_a_task_that_may_pay_by_the_kind_of_action_is_two_tasks():
-    write_run("a", score=0.0, settings={"actions": "continuous"})
-    write_run("b", score=9.0, settings={"actions": "discrete"})
+    write_run("a", score=0.0, settings={"format_version": 2, "actions": "continuous"})
+    write_run("b", score=9.0, settings={"format_version": 2, "actions": "discrete"})
     report = report_on()
     assert [*report.per_task] == ["env/t (continuous actions)", "env/t (discrete actions)"]
     assert report.improvement == {} and "no ranking" in str(report)
