@@ -29,6 +29,13 @@ def paid(pay, names=("player_0", "player_1"), **options):
     return task_from_env(Paid, kwargs={"pay": pay, "names": names}, **options)
 
 
+def as_of_format_1(run):
+    state = load_checkpoint(run._persistence.last_checkpoint)
+    state["run"]["evaluator"]["rivalry"] = None
+    torch.save(state, "old.pt")
+    return "old.pt"
+
+
 def test_rivals_in_one_group_stop_the_run_before_it_learns():
     updates = []
     callback = hooks(on_train_end=lambda *_: updates.append(1))
@@ -54,17 +61,20 @@ def test_rare_wins_add_up_over_batches_and_resumes():
 
 
 @pytest.mark.filterwarnings("ignore:.*saved as None", "error:Starting fresh episodes")
-def test_a_run_of_format_1_keeps_its_groups_and_what_it_dropped():
+def test_a_run_of_format_1_keeps_its_groups():
     stored = train(task=paid(zero_sum)._unchecked(), max_n_frames=12)
     assert [*stored.group_map] == ["player"]
-    path = stored._persistence.last_checkpoint
-    state = load_checkpoint(path)
-    state["run"]["evaluator"]["rivalry"] = None
-    torch.save(state, "old.pt")
     with pytest.warns(UserWarning, match="holds rivals.*goes on as it began"):
-        resumed = train(task=paid(zero_sum), restore_file="old.pt", max_n_frames=360)
+        resumed = train(task=paid(zero_sum), restore_file=as_of_format_1(stored), max_n_frames=360)
     assert math.isnan(final_score(resumed))
     assert [*make(task=paid(zero_sum), restore_file=resumed.folder_name).group_map] == ["player"]
+
+
+def test_a_run_of_format_1_goes_on_dropping_late_rewards():
+    settings = {"kwargs": {"sloppy": True}}
+    stored = train(task=task_from_env(Relay, **settings)._unchecked(), max_n_frames=12)
+    with pytest.warns(UserWarning, match="which has finished"):
+        train(task=task_from_env(Relay, **settings), restore_file=as_of_format_1(stored))
 
 
 def best_frames_with_falling_returns(run):

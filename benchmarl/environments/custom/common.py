@@ -6,6 +6,7 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from typing import Any, NamedTuple
 
 from torchrl.envs import EnvBase
@@ -90,19 +91,20 @@ def task_from_settings(values: Mapping[str, Any]) -> "CustomClass":
 class _Nature(NamedTuple):
     is_scenario: bool
     has_discrete_branch: bool
-    sides: Mapping[Agent, int] = {}
+    names_a_team: bool = False  # whether names alone put several agents in a group
 
 
 class CustomClass(SimulatorTask):
     """Its config holds the factory under ``env``, and the other arguments of `task_from_env`."""
 
     _examined: tuple[str, _Nature] | None = None
+    _probed: tuple[str, dict[Agent, int]] | None = None
     _is_unchecked = False
 
     def _unchecked(self) -> "CustomClass":
         """The task as runs of format 1 played it: grouped by names alone, and never strict."""
         task = copy.copy(self)
-        task._is_unchecked, task._examined = True, None
+        task._is_unchecked = True
         return task
 
     def get_env_fun(
@@ -156,7 +158,7 @@ class CustomClass(SimulatorTask):
         return functools.partial(_build, factory, kwargs)
 
     def _simulator_options(self) -> dict[str, Any]:
-        return {**self._stated_options(), "sides": self._nature().sides}
+        return {**self._stated_options(), "sides": self._sides()}
 
     def _stated_options(self) -> dict[str, Any]:
         options = {key: value for key, value in self._settings().items() if key != "kwargs"}
@@ -203,16 +205,25 @@ class CustomClass(SimulatorTask):
         simulator = self._simulator_factory(False)()
         if _is_scenario_class(type(simulator)):
             return _Nature(True, True)
-        adapter, options, sides = adapt(simulator), Options(**self._stated_options()), {}
+        adapter, options = adapt(simulator), Options(**self._stated_options())
         try:
             layout = layout_from_spaces(adapter, options)
-            has_team = any(len(group.agents) > 1 for group in layout.groups)
-            if has_team and options.group_map is None and not self._is_unchecked:
-                sides = find_sides(adapter, find_layout(adapter, options))
         finally:
             adapter.close()
         branches = [one for group in layout.groups for one in group.branches.values()]
-        return _Nature(False, any(isinstance(one, Choice) for one in branches), sides)
+        named = options.group_map is None and any(len(one.agents) > 1 for one in layout.groups)
+        return _Nature(False, any(isinstance(one, Choice) for one in branches), named)
+
+    def _sides(self) -> dict[Agent, int]:
+        """Where rivals share a name. Playing waits until an environment is asked for."""
+        if self._is_unchecked or not self._nature().names_a_team:
+            return {}
+        if self._probed is None or self._probed[0] != repr(self.config):
+            options = Options(**self._stated_options())
+            with RandomStream(0), closing(adapt(self._simulator_factory(False)())) as adapter:
+                sides = find_sides(adapter, find_layout(adapter, options))
+            self._probed = (repr(self.config), sides)
+        return self._probed[1]
 
 
 def _build(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
