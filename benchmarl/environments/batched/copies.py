@@ -12,6 +12,7 @@ from benchmarl.environments.batched.infos import FinalInfo
 from benchmarl.environments.batched.layout import Arrays, Layout, Options
 from benchmarl.environments.batched.player import Player, seed_globals
 from benchmarl.environments.batched.probe import find_layout
+from benchmarl.environments.hidden_state import fingerprints
 from benchmarl.errors import UsageError
 
 FinalInfos = list[FinalInfo | None]  # for each copy; None while its episode goes on
@@ -66,6 +67,9 @@ class Copies:
                         return None
                 rows.append(arrays)
         return joined(rows)
+
+    def fingerprints(self) -> list[dict[str, int]]:
+        return [fingerprints([player.adapter.simulator for player in self.players])]
 
     def render(self) -> Any:
         return self.players[0].adapter.simulator.render()

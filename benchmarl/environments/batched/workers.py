@@ -76,6 +76,10 @@ class Workers:
         replies = self._ask_all("replay", lambda share: recordings[share])
         return None if None in replies else joined(replies)
 
+    def fingerprints(self) -> list[dict[str, int]]:
+        replies = self._ask("fingerprints", {n: [] for n in range(len(self._shares))})
+        return [one for many in replies for one in many]
+
     def render(self) -> Any:
         return self._ask("render", {0: []})[0]
 
