@@ -28,7 +28,7 @@ from benchmarl.models import ModelConfig
 from benchmarl.policies.export.checking import check, check_repeatable
 from benchmarl.policies.export.description import describe_ports
 from benchmarl.policies.export.formats import FORMATS
-from benchmarl.policies.export.step import PolicyStep, Simulator
+from benchmarl.policies.export.step import PolicyStep
 from benchmarl.policies.export.tracing import trace
 
 FORMAT_VERSION = 1
@@ -64,7 +64,6 @@ def export_policy(
     configs: dict[str, Any] = {"algorithm_config": algorithm_config, "model_config": model_config}
     stored, out = StoredPolicy.open(run, which, **configs), Path(out).expanduser()
     check_promise(stored, transforms, "--transforms {}")
-    simulator = None if transforms == "applied" else stored.record["simulator"]
     files = _file_names(stored.trained_groups, kind.suffix)
     names = [*files.values(), DESCRIPTION_FILE]
     document: dict[str, Any] = {
@@ -81,7 +80,8 @@ def export_policy(
         _check_free(out, names, document)
         with _staging(out) as stage, RandomStream(0), without_garbage_collection():
             for group, file in files.items():
-                described = _export_group(stored, group, simulator, format, stage / file)
+                step = PolicyStep(stored, group, behind_transforms=transforms == "applied")
+                described = _export_group(step, format, stage / file)
                 document["groups"][group] = {"file": file, **described}
             text = json.dumps(document, indent=2, allow_nan=False)
             (stage / DESCRIPTION_FILE).write_text(text + "\n", "utf-8")
@@ -94,10 +94,8 @@ def export_policy(
     return [out / name for name in names]
 
 
-def _export_group(
-    stored: StoredPolicy, group: str, simulator: Simulator | None, format: str, path: Path
-) -> dict[str, Any]:
-    step, kind = PolicyStep(stored, group, simulator), FORMATS[format]
+def _export_group(step: PolicyStep, format: str, path: Path) -> dict[str, Any]:
+    group, kind = step.group.name, FORMATS[format]
     advice = ""
     try:
         with torch.no_grad(), torch.compiler.set_stance("force_eager"), _quietly():
@@ -111,7 +109,7 @@ def _export_group(
     except Exception as error:  # the tracer, the converter and the runtime share no base class
         message = f"Group '{group}' cannot be exported as {format}: {_reason(error)}.{advice}"
         raise UsageError(message) from error
-    described = describe_ports(step, inputs, simulator)
+    described = describe_ports(step, inputs, step.simulator)
     return {**described, "largest_difference": difference}
 
 

@@ -18,7 +18,6 @@ from benchmarl.experiment.stored_policy import StoredPolicy
 from benchmarl.experiment.stored_specs import read_space
 
 Tensors = dict[str, Tensor]
-Simulator = Mapping[str, Mapping]  # a stored policy's record of a PettingZoo or Gymnasium task
 OPTIONAL_ROLES = ("mask", "turn", NEIGHBOURS)  # the task has them, but few policies read them
 
 
@@ -36,7 +35,8 @@ class Port:
 class PolicyStep(nn.Module):
     """Takes and gives a dict by the ports' names, whose tensors lead with a batch dimension."""
 
-    def __init__(self, stored: StoredPolicy, name: str, simulator: Simulator | None = None) -> None:
+    def __init__(self, stored: StoredPolicy, name: str, *, behind_transforms: bool = False) -> None:
+        """`behind_transforms`, the simulator's own spaces say nothing of the policy's data."""
         super().__init__()
         self.actor, self.group = stored.actor(name), stored.groups[name]
         group, state = self.group, self.actor.state_spec
@@ -56,7 +56,8 @@ class PolicyStep(nn.Module):
         names = [port.name for port in self.inputs + self.outputs]
         if repeated := next((one for one in names if names.count(one) > 1), None):
             raise UsageError(f"Group '{name}' cannot be exported: it has two entries {repeated!r}.")
-        self.limits = _limits(group, simulator)
+        self.simulator = None if behind_transforms else stored.record["simulator"]
+        self.limits = _limits(group, self.simulator)
 
     def forward(self, inputs: Mapping[str, Tensor]) -> Tensors:
         batch = inputs[self.inputs[0].name].shape[0]
@@ -106,7 +107,7 @@ def _ports(role: str, spec: TensorSpec, under: tuple[str, ...]) -> list[Port]:
     return ports
 
 
-def _limits(group: GroupSpec, simulator: Simulator | None) -> dict[str, tuple[Tensor, Tensor]]:
+def _limits(group: GroupSpec, simulator: Mapping | None) -> dict[str, tuple[Tensor, Tensor]]:
     """``[agents, A]`` limits of each continuous output. Only a simulator's may be one-sided."""
     is_branched = isinstance(group.action, Composite)
     branches = group.branches() if is_branched else {"": group}
