@@ -1,5 +1,7 @@
-"""The driver of `test_ray.py`: two launches on a Ray of its own, each losing a worker."""
+"""The driver of `test_ray.py`: a launch on its Ray, one on the grid's own, each losing a worker."""
 
+import functools
+import os
 import pickle
 import shutil
 from pathlib import Path
@@ -27,6 +29,7 @@ def lose_the_node():
 
 def note(experiment, batch):
     is_ours = experiment.folder_name.is_relative_to(HERE / "together")
+    assert os.environ["HOME"] == str(HERE / "home")
     with (HERE / "iterations").open("a") as file:
         file.write(f"{is_ours} {experiment.seed} {experiment.total_frames}\n")
 
@@ -55,8 +58,11 @@ if __name__ == "__main__":
     )
     try:
         statuses = launch("apart", [0, 1], {0: (24, lose_the_node)}, shared_disk=False)
-        statuses += launch("together", [2], {2: (36, dies_of("SIGKILL"))})
         assert ray.is_initialized()
     finally:
         ray.shutdown()
+    os.environ["RAY_OVERRIDE_RESOURCES"] = '{"licence": 1}'
+    ray.init = functools.partial(ray.init, num_cpus=1, object_store_memory=100 * 2**20)
+    statuses += launch("together", [2], {2: (36, dies_of("SIGKILL"))})
+    assert not ray.is_initialized()
     Path("statuses").write_bytes(pickle.dumps(statuses))

@@ -185,6 +185,9 @@ def test_every_impossible_pair_is_named_before_anything_starts():
         ({}, {"gpus": 1}, "square brackets"),
         ({}, {"resources": {"CPU": 1}}, "for the ray backend"),
         ({}, {"backend": "ray", "resources": {"num_gpus": 1}}, "'GPU'"),
+        ({"train_device": "cuda"}, {"backend": "ray"}, "Ray reserves no GPU"),
+        ({"seeds": range(10**9)}, {}, "1,000,000,000 seeds make more than the 10,000 runs"),
+        ({"seeds": range(10**20)}, {}, "more than the 10,000 runs"),
         ({"lr": -1}, {}, "iql on toy/identity: experiment.lr is -1"),
         ({"seeds": [1, 1]}, {}, "seed 1 twice"),
         ({"restore_file": "x"}, {}, "Unset experiment.restore_file"),
@@ -202,6 +205,12 @@ def test_bad_input_is_one_line_and_writes_nothing(changes, arguments, message):
         grid(**changes).run(**arguments)
     assert "\n" not in str(caught.value)
     assert not list(Path().iterdir())
+
+
+def test_the_command_refuses_a_range_past_all_reason(capsys):
+    with pytest.raises(SystemExit):
+        main(["benchmark", "study.yaml", "seeds=range(1000000000)"])
+    assert "more than the 10,000 runs" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("workers", "threads"), [(1, 8), (3, 5), (16, 1), (20, 1)])

@@ -7,7 +7,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import torch
 
+from benchmarl._core.yaml_files import read_yaml
 from benchmarl.errors import UsageError
 from tests.benchmark.grids import assert_same_run, grid, states
 from tests.support import run_python, saved_frames, train
@@ -46,20 +48,31 @@ def test_runs_that_lose_their_worker_resume_and_come_back(tmp_path):
         assert "Final return" in status.log.read_text()
 
 
-def test_a_ray_of_our_own_reports_nothing_and_refuses_what_it_lacks(monkeypatch):
+def test_a_ray_of_our_own_is_confined_like_that_one_and_refuses_what_it_lacks(monkeypatch):
     import ray
+    from ray._private import ray_constants, services
 
     calls = []
 
     def init(**arguments):
-        calls.append((arguments, os.environ["RAY_USAGE_STATS_ENABLED"]))
+        switches = ("RAY_USAGE_STATS_ENABLED", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")
+        assert [os.environ[name] for name in switches] == ["0", "0"]
+        assert services.resolve_ip_for_localhost("127.0.0.1") == "127.0.0.1"
+        assert read_yaml(Path.home() / "ray_bootstrap_config.yaml")["provider"]["type"] == "local"
+        calls.append(arguments)
 
+    monkeypatch.setenv("HOME", str(Path.cwd()))
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "1")
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", True)
+    monkeypatch.setattr(services, "node_ip_address_from_perspective", lambda *_: "192.0.2.7")
     monkeypatch.setattr(ray, "init", init)
     monkeypatch.setattr(ray, "nodes", lambda: [{"Alive": True, "Resources": {"CPU": 8}}])
     monkeypatch.setattr(ray, "shutdown", lambda: calls.append("shutdown"))
     with pytest.raises(UsageError, match="No Ray node has what one run needs"):
         grid().run(backend="ray", resources={"GPU": 1})
     local = {"address": "local", "_node_ip_address": "127.0.0.1", "include_dashboard": False}
-    assert calls == [(local, "0"), "shutdown"]
+    devices = {"num_gpus": torch.cuda.device_count(), "resources": {"TPU": 0}}
+    assert calls == [local | devices, "shutdown"]
+    assert (Path.home(), os.environ["RAY_USAGE_STATS_ENABLED"]) == (Path.cwd(), "1")
+    assert ray_constants.ENABLE_RAY_CLUSTER

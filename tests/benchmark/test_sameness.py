@@ -13,10 +13,12 @@ from benchmarl.algorithms import IqlConfig, MappoConfig
 from benchmarl.benchmark import Variant
 from benchmarl.benchmark.digest import digest
 from benchmarl.cli import main
+from benchmarl.environments import task_from_env
 from benchmarl.errors import UsageError
 from benchmarl.experiment import Callback
 from benchmarl.models import MlpConfig, SequenceModelConfig
 from tests.benchmark.grids import Mishaps, assert_same_run, contents, grid, states
+from tests.simulators import Relay
 from tests.support import hooks, short_task, train
 
 
@@ -154,3 +156,50 @@ def test_digests_follow_values_and_not_addresses():
     for one, same, other in zip(values(1), values(1), values(2), strict=True):
         assert digest(one) == digest(same) != digest(other)
     assert digest(lambda x: x + 1) == digest(lambda x: x + 1) != digest(lambda x: x - 1)
+
+
+@pytest.mark.filterwarnings("ignore:Settings differ")
+def test_a_run_that_had_another_rate_for_a_while_is_not_the_cells():
+    folder = finished(algorithms=[MappoConfig()], max_n_frames=12)
+    main(["resume", str(folder), "max_n_frames=24", "lr=0.5"])
+    main(["resume", str(folder), "max_n_frames=36", "lr=0.01"])
+    status = plan(grid([MappoConfig()], max_n_frames=36))
+    assert status.state == "pending"
+    assert "experiment.lr was 0.5 until frame 24" in status.detail
+
+
+@pytest.mark.filterwarnings("ignore:Settings differ")
+@pytest.mark.parametrize(("kind", "state"), [(MappoConfig, "skipped"), (IqlConfig, "pending")])
+def test_a_run_extended_by_hand_counts_unless_a_schedule_spans_its_budget(kind, state):
+    folder = finished(algorithms=[kind()], max_n_frames=12)
+    main(["resume", str(folder), "max_n_frames=36"])
+    assert plan(grid([kind()], max_n_frames=36)).state == state
+    (shorter,) = grid([kind()], max_n_frames=24).run(dry_run=True, extend=True)
+    assert shorter.folder is None
+
+
+def test_a_secret_is_no_change_and_reaches_no_record_log_or_table(monkeypatch, capsys):
+    class Posts(Callback):
+        def __init__(self, token):
+            self.api_token = token
+
+        def on_setup(self):
+            if self.experiment.seed:
+                raise RuntimeError(f"The server refused {self.api_token}")
+
+    def benchmark(token, **settings):
+        monkeypatch.setenv("SERVICE_TOKEN", token)
+        task = task_from_env(relay, kwargs={"api_key": token})
+        return grid(tasks=[task], seeds=[0, 1], callbacks=[Posts(token)], **settings)
+
+    assert states(benchmark("first-hunter2").run(threads=1)) == ["finished", "failed"]
+    assert states(benchmark("second-hunter2").run(dry_run=True)) == ["skipped", "pending"]
+    assert states(benchmark("second-hunter2", lr=0.5).run(dry_run=True)) == ["pending"] * 2
+    shown = "".join(capsys.readouterr())
+    assert "The server refused ***" in shown
+    assert "hunter2" not in shown
+    assert not [name for name, content in contents("grid").items() if b"hunter2" in content]
+
+
+def relay(**anything):
+    return Relay()
