@@ -18,8 +18,9 @@ class Leeway:
 
     def allows(self, run: StoredRun, changes: Sequence[Change], cell: Cell) -> bool:
         accepts = self.accept_code and run.has_the_code_before(cell)
+        extends = self.extend and not run.lacks_its_replay_buffers(cell)
         return all(
-            (self.extend and change.raises_the_budget) or (accepts and change.is_code)
+            (extends and change.raises_the_budget) or (accepts and change.is_code)
             for change in changes
         )
 

@@ -186,6 +186,11 @@ class StoredRun:
     def saved_frames(self) -> int:
         return max(checkpoints_in(self.folder), default=0)
 
+    def lacks_its_replay_buffers(self, cell: Cell) -> bool:
+        is_excluded = self.document["experiment"]["exclude_buffer_from_checkpoint"]
+        is_without = is_excluded or self.record.get("buffers_dropped", False)
+        return is_without and not cell.settings.algorithm_config.on_policy()
+
     def is_being_written(self) -> bool:
         if not os.access(self.folder, os.W_OK):
             return False

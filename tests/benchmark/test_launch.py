@@ -153,6 +153,8 @@ def test_buffers_are_dropped_from_new_and_from_earlier_runs():
     paths = list(Path("grid").rglob("*.pt"))
     assert [load_checkpoint(path)["buffer_agents"] for path in paths] == [None] * 4
     main(["evaluate", str(earlier.folder)])
+    (longer,) = grid(max_n_frames=72).run(extend=True, dry_run=True)
+    assert longer.folder is None  # it would go on with an empty buffer
 
 
 def needs_a_simulator():

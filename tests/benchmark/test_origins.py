@@ -46,6 +46,7 @@ def test_a_grid_and_a_report_notice_that_the_other_run_trained_on(key):
         report = make_report("grid")
     if key == "experiment.init_from":
         assert [ones for note, ones in report.notes.items() if "held" in note] == [["source"]]
+        assert len(report.per_task["toy/duel: red"]) == 2
     else:
         assert [task.partition("blue=")[2][:19] for task in sorted(report.per_task)] == [
             "source at frame 12,",

@@ -17,11 +17,13 @@ def test_a_critic_splits_a_line_only_if_the_algorithm_has_one():
     assert sorted(report_on("grid").summary) == ["iql", *split]
 
 
-def test_seeds_with_other_callbacks_are_not_pooled_in_silence():
+def test_seeds_with_other_callbacks_are_not_pooled():
     grid(seeds=[0, 1], callbacks=[Callback()], max_n_frames=12).run_sequential()
-    assert noted(report_on("grid"), "mix runs") is None
+    assert [*report_on("grid").summary] == ["iql"]
     grid(seeds=[2], max_n_frames=12).run_sequential()
-    assert noted(report_on("grid"), "mix runs") == "iql on toy/identity (callbacks)"
+    report = report_on("grid")
+    assert noted(report, "different callbacks") == "iql (callbacks)" and len(report.summary) == 2
+    assert [*report_on("grid", accept_code=True).summary] == ["iql"]
 
 
 def test_a_last_evaluation_long_before_the_end_is_named():

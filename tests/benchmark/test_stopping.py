@@ -78,6 +78,7 @@ def test_ctrl_c_sigterm_and_a_killed_launcher_each_save_and_leave_no_process():
     assert "ended by SystemExit(143)" in output
     assert output.count("2 stopped, 1 pending") == 2
     assert "Traceback" not in output
+    assert "differs from the launcher's" not in output
     assert Path("times_run").read_text() == "x"
     folders = {read_yaml(path)["seed"]: path.parent for path in Path("grid").glob("*/config.yaml")}
     assert [saved_frames(folder) for folder in folders.values()] == [[12, 24, 36]] * 2
