@@ -4,7 +4,6 @@ import functools
 import importlib
 import importlib.machinery
 import importlib.util
-import os
 import pickle
 import random
 import sys
@@ -498,10 +497,17 @@ class MockCapabilityWrapper:
 
 @pytest.fixture
 def smac(monkeypatch):
-    monkeypatch.setattr(os, "environ", dict(os.environ))  # building a battle adds to it
     install_mock(monkeypatch, "pysc2", "lib")
     install_mock(monkeypatch, "smacv2", "env", StarCraftCapabilityEnvWrapper=MockCapabilityWrapper)
     return Smacv2Task.TERRAN_5_VS_5.get_from_yaml
+
+
+def test_smacv2_names_the_protobuf_parser_that_it_needs(smac, monkeypatch, tmp_path):
+    (tmp_path / "env.py").write_text("raise TypeError('Descriptors cannot be created directly.')")
+    monkeypatch.delitem(sys.modules, "smacv2.env")
+    sys.modules["smacv2"].__path__ = [str(tmp_path)]
+    with pytest.raises(UsageError, match="export PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION=python"):
+        make(task=smac())
 
 
 def test_smacv2_defaults_join_the_shared_values_and_the_scenario():

@@ -2,7 +2,6 @@
 
 import copy
 import importlib
-import os
 import random
 from typing import Any
 
@@ -14,18 +13,16 @@ from benchmarl.environments.smacv2.drawing import draw_units
 from benchmarl.errors import UsageError
 
 _COUNTS = ("dead_allies", "dead_enemies")
-_PROTOBUF = "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"
 
 
 def _import_smacv2() -> None:
     """StarCraft's protocol is generated code so old that only protobuf's Python parser loads it."""
-    os.environ.setdefault(_PROTOBUF, "python")
     try:
         importlib.import_module("smacv2.env")
     except TypeError as error:
         raise UsageError(
-            "SMACv2 needs protobuf's Python parser, but another is loaded. "
-            f"Start Python with {_PROTOBUF}=python."
+            "SMACv2 needs protobuf's Python parser. "
+            "Run: export PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION=python"
         ) from error
 
 
