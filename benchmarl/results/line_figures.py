@@ -17,6 +17,7 @@ from benchmarl.results.style import LETTER, PAGE_WIDTH, Palette, longest_line, n
 _ROWS_OF_A_SHEET = 4
 _TASKS_IN_A_ROW = 3
 _MARKERS_ON_A_LINE = 6
+_ROOM_FOR_BANDS = 0.25  # of the range of the lines, above and below them
 _LEGEND_LINE = 0.155  # inches
 
 Curves = Mapping[str, Curve]
@@ -59,6 +60,8 @@ def line_figure(
         axes = figure.add_subplot(grid[row, column], sharex=first, sharey=first)
         unit, label = _unit(axis, by_title)
         _draw(axes, by_title[title], group, palette, unit, axis == "threshold")
+        if group is groups[-1] and axis != "threshold":  # the row is drawn, and shares its y axis
+            _limit_height(axes, by_title[title])
         if axis == "frames":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         if continues_row:
@@ -111,6 +114,14 @@ def _unit(axis: str, by_title: Mapping[str, Curves]) -> tuple[float, str]:
     longest = max(curve.x[-1] for curves in by_title.values() for curve in curves.values())
     unit, name = (3600, "h") if longest > 10_800 else (60, "min") if longest > 600 else (1, "s")
     return unit, f"Wall time ({name})"
+
+
+def _limit_height(axes: Axes, curves: Curves) -> None:
+    """A few seeds can give a band so wide that it would flatten every line."""
+    values = np.concatenate([curve.value for curve in curves.values()])
+    if room := _ROOM_FOR_BANDS * np.ptp(values):
+        low, high = axes.get_ylim()
+        axes.set_ylim(max(low, values.min() - room), min(high, values.max() + room))
 
 
 def _draw(
