@@ -1,11 +1,11 @@
 """MADDPG with the categorical critic of D4PG (Barth-Maron et al. 2018, arXiv 1804.08617)."""
 
 import dataclasses
-import warnings
+import math
 from collections.abc import Iterator
 from typing import Any
 
-import torch
+from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 
 from benchmarl._core.settings import setting
@@ -14,12 +14,15 @@ from benchmarl.algorithms.common import Algorithm
 from benchmarl.algorithms.families import base, ddpg
 from benchmarl.algorithms.families.base import Q_OF_ACTION
 from benchmarl.algorithms.losses.d4pg import CategoricalDdpgLoss
+from benchmarl.algorithms.parts.categorical_critic import CategoricalCritic
+from benchmarl.algorithms.parts.critic_views import choose_view
+from benchmarl.algorithms.parts.state_values import Outcomes
+from benchmarl.algorithms.parts.support import Support
 from benchmarl.algorithms.parts.updates import Update
+from benchmarl.environments.specs import GroupSpec
 from benchmarl.errors import UsageError
 
 __all__ = ["Mad3pg", "Mad3pgConfig"]
-
-_TOLERATED_OUTSIDE = 0.01  # of an iteration's targets
 
 
 @dataclasses.dataclass
@@ -30,8 +33,17 @@ class Mad3pgConfig(ddpg.DeterministicConfig):
     delay_value: bool = base.target_network_setting()
     use_tanh_mapping: bool = ddpg.tanh_mapping_setting()
     n_atoms: int = setting(51, "Returns that the critic gives a chance.", at_least=2, fixed=True)
-    v_min: float = setting(-10.0, "The lowest of those discounted returns.", fixed=True)
-    v_max: float = setting(10.0, "The highest of them.", fixed=True)
+    v_min: float | None = setting(
+        None, "The lowest of those discounted returns; null fits it to the task's.", fixed=True
+    )
+    v_max: float | None = setting(None, "The highest of them; null fits it too.", fixed=True)
+    head_width: int | None = setting(
+        64,
+        "Features between the critic's model and its logits; null takes the model's outputs.",
+        at_least=2,
+        fixed=True,
+        keyword_only=True,
+    )
     n_step: int = base.n_step_setting(5)
     delay_actor: bool = ddpg.target_actor_setting(True)
     critic_sees_all_groups: bool = base.all_groups_setting()
@@ -46,7 +58,8 @@ class Mad3pgConfig(ddpg.DeterministicConfig):
 
     def _check(self, section: str) -> None:
         super()._check(section)
-        if not 0 < self.v_max - self.v_min < float("inf"):
+        ends = [end for end in (self.v_min, self.v_max) if end is not None]
+        if not all(map(math.isfinite, ends)) or ends != sorted(set(ends)):
             raise UsageError(
                 f"{section}.v_min is {self.v_min} and v_max is {self.v_max}, but both must be "
                 "finite and v_min the lower."
@@ -59,28 +72,46 @@ class Mad3pg(ddpg.Ddpg):
     _config_class = Mad3pgConfig  # type: ignore[assignment]  # it has no loss_function
     _centralised = True
     n_atoms: int
-    v_min: float
-    v_max: float
+    head_width: int | None
+    share_param_critic: bool
+    v_min: float | None
+    v_max: float | None
 
     def get_value_module(self, group: str) -> TensorDictModuleBase:
         """A new critic that writes a logit per atom to ``(group, "state_action_value")``."""
         # As a shared critic has one value for the group in MADDPG, it has one distribution here.
-        return self._critic(group, Q_OF_ACTION, actions=True, size=self.n_atoms, common=True)
+        if self.head_width is None:
+            return self._critic(group, Q_OF_ACTION, actions=True, size=self.n_atoms, common=True)
+        spec = self._group(group)
+        view = choose_view(self._context, spec, centralised=self._centralised, actions=True)
+        return CategoricalCritic(
+            self._context,
+            spec,
+            self._widened(view, group, actions=True),
+            name=Q_OF_ACTION,
+            width=self.head_width,
+            n_atoms=self.n_atoms,
+            share_params=self.share_param_critic,
+        )
 
     def _make_loss(self, *networks: Any, **settings: Any) -> CategoricalDdpgLoss:
-        atoms = torch.linspace(self.v_min, self.v_max, self.n_atoms, device=self.device)
-        return CategoricalDdpgLoss(*networks, atoms=atoms, **settings)
+        support = Support(networks[0].name, self.n_atoms, self.v_min, self.v_max)
+        return CategoricalDdpgLoss(*networks, support=support.to(self.device), **settings)
+
+    def _with_outcomes(self, batch: TensorDictBase, group: GroupSpec) -> TensorDictBase:
+        batch = super()._with_outcomes(batch, group)
+        if isinstance(loss := self.experiment.losses.get(group.name), CategoricalDdpgLoss):
+            outcomes, scale = Outcomes.of(batch, group), self._reward_scale(group.name)
+            loss.support.fit(outcomes, loss.gamma, scale, self.experiment.max_steps)
+        return batch
 
     def _plan_updates(self, group: str) -> Iterator[Update]:
         yield from super()._plan_updates(group)
-        loss = self.experiment.losses.get(group)
-        if isinstance(loss, CategoricalDdpgLoss) and loss.take_share_outside() > _TOLERATED_OUTSIDE:
-            warnings.warn(
-                f"Returns of group '{group}' leave the critic's support, [{self.v_min:g}, "
-                f"{self.v_max:g}], and are cut off; train/{group}/outside_support shows how many. "
-                "Widen algorithm.v_min and algorithm.v_max.",
-                stacklevel=1,
-            )
+        if isinstance(loss := self.experiment.losses.get(group), CategoricalDdpgLoss):
+            loss.support.make_room(self._reward_scale(group))
+
+    def _reward_scale(self, group: str) -> float:
+        return float(self.experiment._preparation.metrics(group).get("reward_scale", 1.0))
 
 
 register_algorithm(Mad3pgConfig)

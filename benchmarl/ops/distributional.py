@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from benchmarl.ops.returns import discounted_sum
+
 
 def expectation(probabilities: Tensor, atoms: Tensor) -> Tensor:
     """[..., M] to [...]."""
@@ -28,3 +30,22 @@ def project(values: Tensor, probabilities: Tensor, atoms: Tensor) -> Tensor:
 def cross_entropy(target: Tensor, log_probabilities: Tensor) -> Tensor:
     """[..., M] to [...]."""
     return -(target * log_probabilities).sum(-1)
+
+
+def returns_so_far(
+    reward: Tensor,
+    *,
+    acts: Tensor,
+    terminated: Tensor,
+    done: Tensor,
+    waiting: Tensor | None,
+    gamma: float,
+) -> tuple[Tensor, Tensor]:
+    """Of each of [envs, T, ...] steps' return: the part that the steps hold, and the discount of
+    the value that follows them, which is 0 after a termination."""
+    spent = (1 - gamma) + gamma * terminated.to(reward.dtype)
+    earned, settled = (
+        discounted_sum(terms.masked_fill(~acts, 0.0), done=done, discount=gamma, waiting=waiting)
+        for terms in (reward, spent)
+    )
+    return earned, (1 - settled).clamp(min=0.0)

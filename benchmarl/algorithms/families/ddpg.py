@@ -46,6 +46,13 @@ class DeterministicConfig(base.FamilyConfig):
         at_least=0,
         keyword_only=True,
     )
+    saturation_penalty: float = setting(
+        1.0,
+        "With continuous actions: weight of the squared part of that output which lies where tanh "
+        "or clipping is flat.",
+        at_least=0,
+        keyword_only=True,
+    )
     logit_penalty: float = setting(
         1e-3,
         "With discrete actions: weight of the actor's squared logits.",
@@ -121,7 +128,6 @@ class Ddpg(base.Family[DdpgConfig]):
             policy_for_loss,
             CriticEnsemble(critics, (group, Q_OF_ACTION)),
             rule=self._action_rule(group),
-            penalty=settings.preactivation_penalty if continuous else settings.logit_penalty,
             gamma=self.experiment_config.gamma,
             delay_critics=settings.delay_value,
             delay_actor=settings.delay_actor,
@@ -137,12 +143,20 @@ class Ddpg(base.Family[DdpgConfig]):
     def _action_rule(self, group: str) -> ContinuousRule | GumbelRule:
         spec, settings = self._group(group), self._settings
         if spec.continuous:
-            return ContinuousRule(spec, noise=self.target_noise, noise_clip=self.target_noise_clip)
+            return ContinuousRule(
+                spec,
+                squashed=settings.use_tanh_mapping,
+                size_penalty=settings.preactivation_penalty,
+                saturation_penalty=settings.saturation_penalty,
+                noise=self.target_noise,
+                noise_clip=self.target_noise_clip,
+            )
         return GumbelRule(
             spec,
             settings.gumbel_temperature,
             settings.gumbel_hard,
             draws_targets=self.target_noise > 0,
+            size_penalty=settings.logit_penalty,
         )
 
     def _get_parameters(self, group: str, loss: LossModule) -> dict[str, Iterable[Tensor]]:

@@ -7,7 +7,9 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from benchmarl.algorithms.losses.ddpg import DdpgLoss
+from benchmarl.algorithms.parts.categorical_critic import CategoricalCritic
 from benchmarl.algorithms.parts.multistep import at_horizon, discount_of
+from benchmarl.algorithms.parts.support import Support
 from benchmarl.ops.distributional import cross_entropy, expectation, project
 from benchmarl.ops.reductions import weighted_mean
 from benchmarl.ops.returns import td_target
@@ -16,19 +18,16 @@ from benchmarl.ops.returns import td_target
 class CategoricalDdpgLoss(DdpgLoss):
     """Critics give logits ``[..., agents, M]`` over the returns in `atoms`."""
 
-    atoms: Tensor
-    _outside: Tensor  # the sum of `outside_support`, and the number of its terms
-
-    def __init__(self, *args: Any, atoms: Tensor, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, support: Support, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.register_buffer("atoms", atoms, persistent=False)
-        self.register_buffer("_outside", atoms.new_zeros(2), persistent=False)
+        self.support = support
+        self._tracking = [
+            one for one in self.critics.modules() if isinstance(one, CategoricalCritic)
+        ]
 
-    def take_share_outside(self) -> float:
-        """The mean of `outside_support` since the last call. It waits for the device."""
-        total, count = self._outside.tolist()
-        self._outside.zero_()
-        return total / max(count, 1)
+    @property
+    def atoms(self) -> Tensor:
+        return self.support.atoms
 
     def _expected(self, output: Tensor) -> Tensor:
         return expectation(output.softmax(-1), self.atoms)
@@ -39,15 +38,15 @@ class CategoricalDdpgLoss(DdpgLoss):
         with torch.no_grad():
             returns, chances = self._target_distribution(data, next_action)
             projected = project(returns, chances, self.atoms)
+            for critic in self._tracking:
+                critic.track(projected, weight)
         logits = self.critics(data)  # [critics, ..., agents, M]
         loss_value = weighted_mean(cross_entropy(projected, logits.log_softmax(-1)).sum(0), weight)
         with torch.no_grad():
             values, target = self._expected(logits), expectation(chances, returns)
             # By the mean, since an untrained critic always has some mass near the ends.
             reachable = target.clamp(self.atoms[0], self.atoms[-1])
-            margin = 1e-3 * (self.atoms[1] - self.atoms[0])  # for rounding
-            outside = weighted_mean(((target - reachable).abs() > margin).float(), weight)
-            self._outside.add_(torch.stack([outside, torch.ones_like(outside)]))
+            outside = self.support.watch(values[0], target, weight)
             metrics = self._metrics(values, target, (values - reachable).abs().amax(0), weight)
         return {"loss_value": loss_value, "outside_support": outside, **metrics}
 

@@ -19,13 +19,12 @@ class DdpgLoss(ActorCriticLoss):
         self,
         *args: Any,
         rule: ContinuousRule | GumbelRule,
-        penalty: float,
         delay_actor: bool,
         policy_delay: int,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.rule, self.penalty, self.policy_delay = rule, penalty, policy_delay
+        self.rule, self.policy_delay = rule, policy_delay
         if delay_actor:
             self._keep_target("actor_network")
 
@@ -51,9 +50,7 @@ class DdpgLoss(ActorCriticLoss):
     def _actor_loss(self, data: TensorDictBase, weight: Tensor | None) -> Tensor:
         output = self.actor_network(data.copy())
         gain = self._expected(self._values_of(data, self.rule.differentiable(output))[0])
-        if self.penalty:
-            gain = gain - self.penalty * self.rule.preactivation(output).square().mean(-1)
-        return -weighted_mean(gain, weight)
+        return -weighted_mean(gain - self.rule.penalty(output), weight)
 
     def _expected(self, output: Tensor) -> Tensor:
         """From a critic's ``[..., agents, size]`` to values ``[..., agents]``."""

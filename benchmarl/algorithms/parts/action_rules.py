@@ -8,7 +8,7 @@ import dataclasses
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
-from torch.nn.functional import one_hot
+from torch.nn.functional import one_hot, softshrink
 
 from benchmarl.environments.specs import GroupSpec
 from benchmarl.ops.discrete import greedy_action
@@ -19,14 +19,29 @@ from benchmarl.ops.perturbations import (
     straight_through,
 )
 
+_FLAT_TANH = 2.5  # beyond it, the slope is under 0.03 and the action within 1.4% of its bound
 
+
+@dataclasses.dataclass
 class ContinuousRule:
-    def __init__(self, group: GroupSpec, *, noise: float = 0.0, noise_clip: float = 0.0) -> None:
-        self.group, self.bounds = group, group.bounds()
-        self.noise, self.noise_clip = noise, noise_clip
+    group: GroupSpec
+    squashed: bool
+    size_penalty: float
+    saturation_penalty: float
+    noise: float
+    noise_clip: float
 
-    def preactivation(self, output: TensorDictBase) -> Tensor:
-        return output.get((self.group.name, "param"))
+    def __post_init__(self) -> None:
+        self.bounds = self.group.bounds()
+
+    def penalty(self, output: TensorDictBase) -> Tensor | float:
+        """``[..., agents]``. Where the action no longer moves, only this brings the actor back."""
+        param, action = (output.get((self.group.name, name)) for name in ("param", "action"))
+        penalty = _mean_square(param, self.size_penalty)
+        if self.saturation_penalty and self.bounds is not None:
+            excess = softshrink(param, _FLAT_TANH) if self.squashed else param - action.detach()
+            penalty = penalty + _mean_square(excess, self.saturation_penalty)
+        return penalty
 
     def differentiable(self, output: TensorDictBase) -> Tensor:
         return output.get((self.group.name, "action"))
@@ -45,17 +60,25 @@ class GumbelRule:
     temperature: float
     hard: bool
     draws_targets: bool  # the discrete form of target noise
+    size_penalty: float
 
-    def preactivation(self, output: TensorDictBase) -> Tensor:
+    def penalty(self, output: TensorDictBase) -> Tensor | float:
+        return _mean_square(self._logits(output), self.size_penalty)
+
+    def _logits(self, output: TensorDictBase) -> Tensor:
         return output.get((self.group.name, "logits"))
 
     def differentiable(self, output: TensorDictBase) -> Tensor:
-        logits, mask = self.preactivation(output), self.group.action_mask(output)
+        logits, mask = self._logits(output), self.group.action_mask(output)
         relaxed = gumbel_softmax(logits, gumbel_like(logits), mask, temperature=self.temperature)
         return straight_through(relaxed) if self.hard else relaxed
 
     def for_target(self, output: TensorDictBase) -> Tensor:
-        logits = self.preactivation(output)
+        logits = self._logits(output)
         scores = logits + gumbel_like(logits) if self.draws_targets else logits
         best = greedy_action(scores, self.group.action_mask(output))
         return one_hot(best, self.group.action_size).to(logits.dtype)
+
+
+def _mean_square(values: Tensor, weight: float) -> Tensor | float:
+    return weight * values.square().mean(-1) if weight else 0.0

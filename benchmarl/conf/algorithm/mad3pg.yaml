@@ -11,10 +11,10 @@ delay_value: true
 use_tanh_mapping: true
 # Returns that the critic gives a chance. (a whole number, at least 2)
 n_atoms: 51
-# The lowest of those discounted returns. (a number)
-v_min: -10.0
-# The highest of them. (a number)
-v_max: 10.0
+# The lowest of those discounted returns; null fits it to the task's. (a number, or null)
+v_min: null
+# The highest of them; null fits it too. (a number, or null)
+v_max: null
 # Steps of real reward in a target, before it bootstraps. (a whole number, at least 1)
 n_step: 5
 # Take next actions from a target copy of the actor. (true or false)
@@ -25,6 +25,9 @@ num_qvalue_nets: 1
 # With continuous actions: weight of the actor's squared output, before tanh or clipping. (a number,
 # at least 0)
 preactivation_penalty: 0.0
+# With continuous actions: weight of the squared part of that output which lies where tanh or
+# clipping is flat. (a number, at least 0)
+saturation_penalty: 1.0
 # With discrete actions: weight of the actor's squared logits. (a number, at least 0)
 logit_penalty: 0.001
 # With discrete actions: temperature of the relaxation that gives the actor its gradient. (a number,
@@ -32,5 +35,8 @@ logit_penalty: 0.001
 gumbel_temperature: 1.0
 # With discrete actions: round the relaxed action to one-hot, and keep its gradient. (true or false)
 gumbel_hard: false
+# Features between the critic's model and its logits; null takes the model's outputs. (a whole
+# number, at least 2, or null)
+head_width: 64
 # The critic sees the other groups' observations, and a Q critic their actions too. (true or false)
 critic_sees_all_groups: false

@@ -21,6 +21,9 @@ num_qvalue_nets: 1
 # With continuous actions: weight of the actor's squared output, before tanh or clipping. (a number,
 # at least 0)
 preactivation_penalty: 0.0
+# With continuous actions: weight of the squared part of that output which lies where tanh or
+# clipping is flat. (a number, at least 0)
+saturation_penalty: 1.0
 # With discrete actions: weight of the actor's squared logits. (a number, at least 0)
 logit_penalty: 0.001
 # With discrete actions: temperature of the relaxation that gives the actor its gradient. (a number,

@@ -5,3 +5,4 @@ experiment:
 algorithm:
   n_step: 5
   preactivation_penalty: 0.0001
+  saturation_penalty: 0.0
