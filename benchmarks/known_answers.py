@@ -13,12 +13,20 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from benchmarks.answers import actor_critic, identity, memory, options, policy_gradient, value_based
+from benchmarks.answers import (
+    actor_critic,
+    defaults,
+    identity,
+    memory,
+    options,
+    policy_gradient,
+    value_based,
+)
 from benchmarks.answers.common import Check
 
 
 def all_checks() -> list[Check]:
-    topics = (actor_critic, identity, memory, options, policy_gradient, value_based)
+    topics = (actor_critic, identity, memory, options, policy_gradient, value_based, defaults)
     return [check for topic in topics for check in topic.checks()]
 
 

@@ -15,6 +15,7 @@ import yaml
 
 DEFAULT_YARDSTICK = Path.home() / ".cache" / "benchmarl" / "yardstick"
 _FINISHED = "finished"
+_AS_IN_BENCHMARL = [("saturation_penalty", 0.0)]  # it has no such setting, and acts as with this
 
 
 def yardstick_python(venv: Path) -> Path:
@@ -63,4 +64,5 @@ def _overrides(sections: Mapping[str, Mapping[str, Any]]) -> list[str]:
         f"{section}.{key}={json.dumps(value, separators=(',', ':'))}"
         for section, values in sections.items()
         for key, value in values.items()
+        if (key, value) not in _AS_IN_BENCHMARL
     ]

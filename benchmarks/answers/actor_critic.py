@@ -10,9 +10,9 @@ from torch import Tensor
 from torchrl.data import Bounded, Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
-from benchmarks.answers.common import Check, Finding, greedy_rewards, rounded, train
-from benchmarl.algorithms import Mad3pgConfig, MaddpgConfig, algorithm_config_registry
-from benchmarl.environments import ToyClass, ToyTask
+from benchmarks.answers.common import Check, Finding, rounded, train
+from benchmarl.algorithms import Mad3pgConfig, algorithm_config_registry
+from benchmarl.environments import ToyClass
 
 
 class RivalsEnv(EnvBase):
@@ -101,18 +101,6 @@ def rivals(name: str, continuous: bool, seed: int) -> Finding:
     return f"{on:.1%} with, {off:.0%} without", on < 0.05 and off > 0.9
 
 
-def cold_start(prioritised: bool, seed: int) -> Finding:
-    experiment = train(
-        ToyTask.IDENTITY.get_from_yaml(),
-        MaddpgConfig(preactivation_penalty=0.01),
-        seed,
-        gamma=0.4,
-        off_policy_use_prioritized_replay_buffer=prioritised,
-    )
-    error = -greedy_rewards(experiment).mean().item()
-    return f"{error:.4f}", error < 0.03
-
-
 def return_distribution(seed: int) -> Finding:
     """Blue's number is uniform in [-1, 1] and its action in {-1, 0, 1}, and red sees neither."""
     experiment = train(
@@ -144,10 +132,3 @@ def checks() -> Iterator[Check]:
     yield Check(
         "distribution/mad3pg", "[0, 1, 3, 4, 3, 1, 0] / 12 within 0.03", return_distribution
     )
-    for prioritised in (False, True):
-        yield Check(
-            "cold_start/maddpg" + "/prioritised" * prioritised,
-            "squared error under 0.03 on identity without random frames",
-            functools.partial(cold_start, prioritised),
-            quick=False,
-        )

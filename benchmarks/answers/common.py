@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import io
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from torchrl.envs import ExplorationType, set_exploration_type
 
 from benchmarl.algorithms import AlgorithmConfig
 from benchmarl.environments import TaskClass
-from benchmarl.experiment import Experiment, ExperimentConfig
+from benchmarl.experiment import Callback, Experiment, ExperimentConfig
 from benchmarl.models import MlpConfig, ModelConfig
 
 Finding = tuple[str, bool]  # what was found, and whether that is the expected answer
@@ -47,6 +47,20 @@ def train(
         "off_policy_n_optimizer_steps": 40,
         "off_policy_memory_size": 15_000,
         "polyak_tau": 0.05,
+    }
+    return run(task, algorithm, model or MlpConfig([32, 32]), seed, {**usual, **settings})
+
+
+def run(
+    task: TaskClass,
+    algorithm: AlgorithmConfig,
+    model: ModelConfig,
+    seed: int,
+    settings: Mapping[str, object],
+    callbacks: Sequence[Callback] = (),
+) -> Experiment:
+    """A run that prints and keeps nothing."""
+    silent: dict[str, Any] = {
         "evaluation": False,
         "evaluation_episodes": 200,
         "checkpoint_at_end": False,
@@ -54,8 +68,8 @@ def train(
     }
     quiet = io.StringIO()
     with tempfile.TemporaryDirectory() as folder:
-        config = ExperimentConfig(**{**usual, **settings}, save_folder=folder)
-        experiment = Experiment(task, algorithm, model or MlpConfig([32, 32]), seed, config)
+        config = ExperimentConfig(**{**silent, **settings}, save_folder=folder)
+        experiment = Experiment(task, algorithm, model, seed, config, callbacks=callbacks)
         with contextlib.redirect_stdout(quiet), contextlib.redirect_stderr(quiet):
             experiment.run()
     return experiment

@@ -11,6 +11,7 @@ from tensordict.nn import TensorDictModuleBase, TensorDictSequential
 from torch import Tensor
 from torchrl.data import ReplayBuffer
 from torchrl.envs import EnvBase, Transform
+from torchrl.modules import QValueModule
 from torchrl.objectives import LossModule
 from torchrl.objectives.utils import TargetNetUpdater
 
@@ -102,31 +103,43 @@ class Algorithm(ABC):
     def get_policy_for_loss(self, group: str) -> TensorDictModuleBase:
         if group not in self._policies_for_loss:
             policy = self._get_policy_for_loss(group, self.model_config, self._is_continuous(group))
-            self._policies_for_loss[group] = policy
+            self._policies_for_loss[group] = _with_agents_axis(policy)
         return self._policies_for_loss[group]
 
     def get_policy_for_collection(self) -> TensorDictSequential:
         """Every group's acting module, in the order of `group_map`."""
         for group in self.group_map:
             if group not in self._policies_for_collection:
-                self._policies_for_collection[group] = self._get_policy_for_collection(
+                policy = self._get_policy_for_collection(
                     self.get_policy_for_loss(group), group, self._is_continuous(group)
                 )
+                self._policies_for_collection[group] = _with_agents_axis(policy)
         return Chain(*(self._policies_for_collection[group] for group in self.group_map))
 
     def get_replay_buffer(
         self, group: str, transforms: Sequence[Transform] | None = None
     ) -> ReplayBuffer:
         folder = self.experiment._buffer_folder(group)
-        return make_buffer(self._context, group, transforms or (), folder)
+        return make_buffer(self._context, group, transforms or (), folder, self._added_steps(group))
 
     def _is_continuous(self, group: str) -> bool:
         return self._context.groups[group].continuous
 
     def _plan_updates(self, group: str) -> Iterator[Update]:
         """An iteration's updates. The learner makes each one before it asks for the next."""
-        for _ in range(self.experiment.config._updates_per_iteration(self.on_policy)):
+        config = self.experiment.config
+        updates = config._updates_per_iteration(self.on_policy)
+        if self.on_policy and self._added_steps(group):
+            minibatches = -(
+                -len(self.experiment.replay_buffers[group]) // config.on_policy_minibatch_size
+            )
+            updates = config.on_policy_n_minibatch_iters * minibatches
+        for _ in range(updates):
             yield Update(self.experiment.replay_buffers[group].sample())
+
+    def _added_steps(self, group: str) -> int:
+        """How many steps `process_batch` puts before each copy's collected ones."""
+        return 0
 
     def _learning_rates(self, group: str) -> dict[str, float]:
         """The optimizers whose rate is not ``experiment.lr``."""
@@ -143,6 +156,14 @@ class Algorithm(ABC):
     def _unused_keys(self, group: str) -> list[NestedKey]:
         """Entries of a processed batch that the buffer need not keep."""
         return []
+
+
+def _with_agents_axis(policy: TensorDictModuleBase) -> TensorDictModuleBase:
+    """Given a group's action spec, TorchRL's `QValueModule` would expect that axis twice."""
+    for module in policy.modules():
+        if isinstance(module, QValueModule):
+            module.strict_shape = False
+    return policy
 
 
 @dataclasses.dataclass

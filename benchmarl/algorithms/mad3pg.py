@@ -106,9 +106,13 @@ class Mad3pg(ddpg.Ddpg):
         return batch
 
     def _plan_updates(self, group: str) -> Iterator[Update]:
-        yield from super()._plan_updates(group)
-        if isinstance(loss := self.experiment.losses.get(group), CategoricalDdpgLoss):
-            loss.support.make_room(self._reward_scale(group))
+        if not isinstance(loss := self.experiment.losses.get(group), CategoricalDdpgLoss):
+            yield from super()._plan_updates(group)
+            return
+        for update in super()._plan_updates(group):
+            yield update
+            loss.after_update()
+        loss.support.make_room(self._reward_scale(group))
 
     def _reward_scale(self, group: str) -> float:
         return float(self.experiment._preparation.metrics(group).get("reward_scale", 1.0))

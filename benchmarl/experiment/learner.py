@@ -10,7 +10,6 @@ from torch import Tensor
 
 from benchmarl._core import ranks
 from benchmarl._core.plain import from_plain, to_plain
-from benchmarl._core.settings import is_ours
 from benchmarl.algorithms.parts.chunks import with_start_states
 from benchmarl.algorithms.parts.inputs import PreparedPolicy
 from benchmarl.algorithms.parts.prioritised import ProportionalSampler
@@ -18,6 +17,7 @@ from benchmarl.algorithms.parts.updates import Update
 from benchmarl.experiment.compiled_loss import CompiledLosses
 from benchmarl.experiment.descent import descend
 from benchmarl.experiment.finite import check_training
+from benchmarl.experiment.objectives import ObjectiveCheck
 from benchmarl.experiment.optimizers import follow_schedule, optimizer_state, restore_optimizer
 from benchmarl.experiment.update_log import UpdateLog, scalars_of
 from benchmarl.models.unrolling import unrolling
@@ -34,6 +34,9 @@ class Learner:
     def __init__(self, experiment: Any) -> None:
         self._experiment = experiment
         self._compiled = CompiledLosses(torch.device(experiment.config.train_device))
+        self._checks = {
+            one: ObjectiveCheck(one, named) for one, named in experiment.optimizers.items()
+        }
 
     def train(self, group: str, batch: TensorDictBase) -> TensorDictBase:
         """Store the batch and update. Returns the logged values, one row per update."""
@@ -112,17 +115,20 @@ class Learner:
         if not self._is_on_policy(group):  # old transitions get today's statistics
             minibatch = experiment._preparation.apply(minibatch, group)
         logged: dict[Any, Tensor] = {}
-        pieces = update.microbatches or [(minibatch, None)]
-        for number, (piece, share) in enumerate(pieces, start=1):
+        for piece, share in update.microbatches or [(minibatch, None)]:
             losses = self._losses_on(piece, group)
             for key, value in scalars_of(losses).items():
                 logged[key] = value if share is None else logged.get(key, 0.0) + share * value
             losses = experiment.algorithm.process_loss_vals(group, losses)
-            terms = {name: term for name, term in losses.items() if name in optimizers}
-            for names in [list(terms)] if self._has_separate_terms(group) else zip(terms):
-                torch.autograd.backward([terms[name] for name in names], [share] * len(names))
-                for name in names if number == len(pieces) else ():
-                    logged[f"grad_norm_{name}"] = descend(optimizers[name], experiment.config)
+            self._checks[group](losses, optimizers)
+            terms = {
+                name: term for name in optimizers if (term := losses.get(name, None)) is not None
+            }
+            torch.autograd.backward(list(terms.values()), [share] * len(terms))
+        for (
+            name
+        ) in terms:  # a step clears its gradients, so a shared weight moves in the first only
+            logged[f"grad_norm_{name}"] = descend(optimizers[name], experiment.config)
         buffer.update_tensordict_priority(minibatch)
         if (updater := experiment.target_updaters[group]) is not None:
             updater.step()
@@ -133,14 +139,6 @@ class Learner:
     def _losses_on(self, minibatch: TensorDictBase, group: str) -> TensorDictBase:
         loss, compiles = self._experiment.losses[group], self._experiment.config.compile_update
         return self._compiled(loss, minibatch) if compiles else loss(minibatch)
-
-    def _has_separate_terms(self, group: str) -> bool:
-        """Whether one backward pass can serve all optimizers. A compiled graph allows only one."""
-        experiment = self._experiment
-        is_built_in = is_ours(type(experiment.algorithm)) and is_ours(
-            type(experiment.losses[group])
-        )
-        return is_built_in or experiment.config.compile_update
 
     def state_dict(self) -> dict[str, Any]:
         experiment = self._experiment

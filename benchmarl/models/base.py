@@ -185,6 +185,9 @@ class ModelConfig(Settings, ABC):
         """Whether an agent's output may depend on the others' inputs, without being centralised."""
         return False
 
+    def _refuse_unread_inputs(self, section: str) -> None:
+        """For a new run only, since a stored one must open as it was trained."""
+
     def _unscaled_inputs(self) -> set[str]:
         """The names of observations that must keep the task's units."""
         return set()

@@ -1,16 +1,22 @@
 """What the built-in models share. In `Model` it could clash with users' own names."""
 
+import inspect
 from collections.abc import Sequence
 
 import torch
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
 
+from benchmarl._core.settings import check_arguments
 from benchmarl.errors import UsageError
 from benchmarl.models.base import Model
 
 
 class BuiltInModel(Model):
+    def __init__(self, *values: object, **placement: object) -> None:
+        check_arguments(type(self), placement, list(inspect.signature(Model.__init__).parameters))
+        super().__init__(*values, **placement)  # type: ignore[arg-type]
+
     @property
     def _section(self) -> str:
         """How messages name its settings."""

@@ -75,6 +75,10 @@ class _CompositeConfig(ModelConfig):
     def _unscaled_inputs(self) -> set[str]:
         return {name for member in self._members().values() for name in member._unscaled_inputs()}
 
+    def _refuse_unread_inputs(self, section: str) -> None:
+        for key, member in self._members().items():
+            member._refuse_unread_inputs(f"{section}.{key}")
+
     def _check(self, section: str) -> None:
         for key, member in self._members().items():
             if not isinstance(member, ModelConfig):

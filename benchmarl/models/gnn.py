@@ -32,6 +32,10 @@ def _require_torch_geometric() -> None:
     require_extra("torch_geometric", "gnn", "A GNN")
 
 
+def _takes_edge_features(layer_class: type[nn.Module]) -> bool:
+    return "edge_dim" in inspect.signature(layer_class).parameters
+
+
 class Gnn(StructuredModel):
     """Each agent's output is its node's; a centralised one's is the mean over the nodes.
 
@@ -65,7 +69,7 @@ class Gnn(StructuredModel):
 
         layer_class = cast(type[nn.Module], settings.gnn_class)
         self._edge_dim = 0
-        if "edge_dim" in inspect.signature(layer_class).parameters:
+        if _takes_edge_features(layer_class):
             distance = self._position_key is not None
             self._edge_dim = (settings.pos_features or 0) + distance + (settings.vel_features or 0)
         links = fixed_links(
@@ -197,6 +201,21 @@ class GnnConfig(ModelConfig):
 
     def _unscaled_inputs(self) -> set[str]:
         return set() if self.position_key is None else {self.position_key}  # edge_radius is in them
+
+    def _refuse_unread_inputs(self, section: str) -> None:
+        if self.position_key is None or not self.exclude_pos_from_node_features:
+            return
+        layer_class = cast(type[nn.Module], self.gnn_class)
+        subject = (
+            f"{section}.exclude_pos_from_node_features hides '{self.position_key}' from the GNN"
+        )
+        if self.topology == "empty":
+            raise UsageError(f"{subject}, as the topology 'empty' has no edges. Turn it off.")
+        if self.topology == "full" and not _takes_edge_features(layer_class):
+            raise UsageError(
+                f"{subject}, as {layer_class.__name__} takes no edge features. Turn it off, or set "
+                f"{section}.gnn_class to one that does, such as torch_geometric.nn.conv.GATv2Conv."
+            )
 
     def _check(self, section: str) -> None:
         _require_torch_geometric()

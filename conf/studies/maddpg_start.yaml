@@ -4,6 +4,7 @@
 algorithms:
   maddpg:
     experiment: {exploration_anneal_frames: 200_000, exploration_eps_end: 0.3}
+    algorithm: {saturation_penalty: 0.0}  # BenchMARL has none
 tasks: [vmas/navigation]
 seeds: [4, 5, 6, 7, 8, 9]
 threads: 1

@@ -6,6 +6,7 @@ algorithms:
   mappo:
   maddpg:
     experiment: {exploration_anneal_frames: 200_000, exploration_eps_end: 0.3}
+    algorithm: {saturation_penalty: 0.0}  # BenchMARL has none
   masac:
     algorithm: {alpha_init: 0.003}
   qmix:

@@ -215,3 +215,11 @@ def test_a_state_value_depends_on_the_other_group_only_with_the_option(algorithm
     before = critic(batch.clone())["red", "state_value"]
     batch["blue", "observation"] += 1
     assert critic(batch)["red", "state_value"].equal(before) != sees_all
+
+
+def test_a_mixer_fits_its_own_groups_reward_and_not_one_that_spans_the_rivals():
+    experiment = make("vdn", Rivals())
+    batch = experiment.collector.collect()
+    batch["next", "reward"] = torch.zeros(*batch.shape, 1)
+    own = batch["next", "red", "reward"].mean(-2)
+    assert_identical(experiment.algorithm.process_batch("red", batch)["next", "reward"], own)

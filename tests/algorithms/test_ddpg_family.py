@@ -1,15 +1,13 @@
 """TD3, D4PG and Gumbel-softmax against plain versions of the papers' equations."""
 
-import warnings
-
 import pytest
 import torch
+from tensordict import TensorDict
 from torch.nn.functional import one_hot
 from torchrl.data import Bounded
 
 from benchmarl.algorithms import IddpgConfig, Itd3Config, Mad3pgConfig, MaddpgConfig, Matd3Config
 from benchmarl.environments import ToyClass
-from benchmarl.errors import UsageError
 from benchmarl.experiment import Experiment
 from tests.cards import CardsTask
 from tests.support import (
@@ -17,7 +15,6 @@ from tests.support import (
     differ,
     hooks,
     make,
-    scalars,
     short_task,
     train,
     training_batch,
@@ -117,9 +114,10 @@ def test_discrete_actions_equal_their_equations_under_masks(config, hard):
 
 @pytest.mark.parametrize(("shared", "critics"), [(True, 1), (False, 2)])
 def test_mad3pg_equals_its_equations(shared, critics):
-    config = Mad3pgConfig(shared, n_atoms=5, v_min=-3, v_max=1, n_step=3, num_qvalue_nets=critics)
+    config = Mad3pgConfig(shared, n_atoms=5, n_step=3, num_qvalue_nets=critics)
     loss, batch = prepared(config)
     atoms, after = torch.tensor([-3.0, -2, -1, 0, 1]), batch["next"]
+    loss.atoms.copy_(atoms)
     assert batch["return_horizon"].unique().tolist() == [1, 2, 3]
     action = loss.target_actor_network(after.clone())["agents", "action"]
     next_chances = q(loss.target_value_network, after, action).softmax(-1)
@@ -138,19 +136,14 @@ def test_mad3pg_equals_its_equations(shared, critics):
     assert_matches(loss, batch, loss_value, -(own[0].softmax(-1) @ atoms).mean())
 
 
-def test_mad3pg_warns_only_when_returns_leave_the_support():
-    with pytest.warns(UserWarning, match=r"leave the critic's support, \[0, 1\]"):
-        config = Mad3pgConfig(v_min=0, v_max=1)  # rewards are < 0
-        folder = train(config, gamma=0.01, max_n_frames=12).folder_name  # in its only iteration
-    assert scalars(folder)["train_agents_outside_support"][-1][1] > 0.5
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", message=".*support")
-        train(Mad3pgConfig(v_min=0, v_max=2), gamma=0.5, prefer_continuous_actions=False)
-
-
-def test_an_empty_support_is_refused():
-    with pytest.raises(UsageError, match=r"v_min is 3\.0 and v_max is 3\.0"):
-        make(Mad3pgConfig(v_min=3, v_max=3))
+@pytest.mark.parametrize("config", [MaddpgConfig(), MaddpgConfig(use_tanh_mapping=False)])
+def test_only_a_saturated_actor_is_pulled_back(config):
+    rule = make(config).losses["agents"].rule
+    edge = 2.5 if config.use_tanh_mapping else 1.0
+    param = torch.tensor([[0.0], [edge], [edge + 2], [-edge - 3]], requires_grad=True)
+    penalty = rule.penalty(TensorDict(agents={"param": param, "action": param.clamp(-1, 1)}))
+    assert penalty.tolist() == [0, 0, 4, 9]
+    assert torch.autograd.grad(penalty.sum(), param)[0].flatten().tolist() == [0, 0, 4, -6]
 
 
 @pytest.mark.parametrize(

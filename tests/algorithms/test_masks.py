@@ -135,8 +135,11 @@ def test_an_absent_agents_rewards_count_in_no_return():
         on_batch_collected=lambda _, batch: batches.append(batch),
         on_evaluation_end=lambda _, played: episodes.append(played[0]),
     )
-    with pytest.warns(UserWarning, match="rewards agents whose mask is false"):
-        experiment = train(task=SecondPlayerAway(), callbacks=[callback])
+    with pytest.raises(UsageError, match="rewards agents of group 'players' whose mask is false"):
+        train(task=SecondPlayerAway())
+    experiment = make(task=SecondPlayerAway(), callbacks=[callback])
+    experiment._evaluator.rivalry.load_state_dict(None, same_task=True)  # as in a run of format 1
+    experiment.run()
     assert batches[0]["next", "players", "episode_reward"].any(0).all(0).tolist() == [
         [True],
         [False],

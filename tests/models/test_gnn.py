@@ -198,3 +198,24 @@ def test_trains_per_agent_weights_with_absent_agents(algorithm, config):
 
 def test_a_stored_run_reloads():
     placements.check_a_stored_run_reloads(GnnConfig(), "vmas/balance")
+
+
+@pytest.mark.parametrize(
+    ("topology", "layer", "reason"),
+    [
+        ("full", GraphConv, "GraphConv takes no edge features.*GATv2Conv"),
+        ("empty", GATv2Conv, "has no edges"),
+        ("full", GATv2Conv, None),
+        ("from_pos", GraphConv, None),
+    ],
+)
+def test_positions_that_reach_no_network_are_refused(topology, layer, reason):
+    gnn = GnnConfig(
+        topology, False, layer, edge_radius=9, exclude_pos_from_node_features=True, **MOTION
+    )
+    model = SequenceModelConfig([gnn, MlpConfig([8])], [5])
+    if reason is None:
+        model._refuse_unread_inputs("model")
+    else:
+        with pytest.raises(UsageError, match=rf"model\.layers\.l1\.exclude_pos.*{reason}"):
+            make("ippo", model=model)

@@ -9,7 +9,8 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 from torchrl.objectives import LossModule
 
-from benchmarl._core.settings import check_names, default_values, field_names, is_ours, setting
+from benchmarl._core import ranks
+from benchmarl._core.settings import check_arguments, default_values, field_names, is_ours, setting
 from benchmarl.algorithms.common import Algorithm, AlgorithmConfig
 from benchmarl.algorithms.losses.base import GroupLoss
 from benchmarl.algorithms.parts.critic_views import (
@@ -23,7 +24,7 @@ from benchmarl.algorithms.parts.multistep import with_n_step_returns
 from benchmarl.algorithms.parts.other_groups import OtherPolicy, unused_keys_of, with_other_group
 from benchmarl.algorithms.parts.recorded_actions import RecordedPolicy
 from benchmarl.algorithms.parts.transitions import unused_keys, with_agent_outcomes
-from benchmarl.algorithms.parts.turns import takes_turns, with_turns_folded
+from benchmarl.algorithms.parts.turns import fold_turns, is_turn_based, takes_turns
 from benchmarl.environments.specs import GroupSpec
 from benchmarl.errors import UsageError
 from benchmarl.ops.reductions import DISTANCE_NAMES
@@ -43,7 +44,7 @@ class Family(Algorithm, Generic[Config]):
     def __init__(self, *values: Any, experiment: Any, **settings: Any) -> None:
         super().__init__(experiment)
         names = field_names(self._config_class)
-        check_names("algorithm", settings, names)
+        check_arguments(type(self), settings, names)
         positional = dict(zip(names, values, strict=False))
         vars(self).update({**default_values(self._config_class), **positional, **settings})
 
@@ -59,12 +60,25 @@ class Family(Algorithm, Generic[Config]):
 
     def process_batch(self, group: str, batch: TensorDictBase) -> TensorDictBase:
         spec = self._group(group)
-        batch = self._with_outcomes(with_turns_folded(batch, spec), spec)
+        batch = self._with_outcomes(self._with_turns_folded(batch, spec), spec)
         for other in self._others_in_view(group):
             learns = other.name in self._context.learners
             states = self.model_config._member(other.name).get_model_state_spec() if learns else {}
             batch = with_other_group(batch, other, list(states.keys()))
         return with_n_step_returns(batch, self._context, spec, self.n_step)
+
+    def _with_turns_folded(self, batch: TensorDictBase, group: GroupSpec) -> TensorDictBase:
+        if not is_turn_based(batch, group):
+            return batch
+        carried, frames = self._carried(group.name), self.experiment.total_frames
+        until, moves = carried.get("open_moves", (None, None))
+        follows = until == frames - batch.numel() * ranks.count()  # a callback may pause a group
+        batch, moves = fold_turns(batch, group, moves if follows else None)
+        carried["open_moves"] = (frames, moves)
+        return batch
+
+    def _added_steps(self, group: str) -> int:
+        return self._group(group).n_agents if takes_turns(self.experiment.test_env, group) else 0
 
     def _with_outcomes(self, batch: TensorDictBase, group: GroupSpec) -> TensorDictBase:
         """Complete ``batch["next"]``, while it is still one step ahead."""

@@ -31,7 +31,9 @@ class SacConfig(base.FamilyConfig):
     loss_function: str = base.distance_setting()
     delay_qvalue: bool = base.target_network_setting()
     target_entropy: float | str = setting(
-        "auto", "Each agent's target entropy; auto is minus its action's length.", choices=["auto"]
+        "auto",
+        "Each agent's target entropy; auto is -1 for each dimension of its action.",
+        choices=["auto"],
     )
     discrete_target_entropy_weight: float = setting(
         0.2, "For K discrete actions, auto is this times log K.", at_least=0, at_most=1
@@ -95,7 +97,9 @@ class Sac(base.Family[SacConfig]):
         if settings.target_entropy != "auto":
             target = float(settings.target_entropy)
         elif spec.continuous:
-            target = -spec.action_size
+            target = _continuous_target(
+                spec.action_size, spec.bounds() if settings.use_tanh_normal else None
+            )
         else:
             target = settings.discrete_target_entropy_weight * math.log(spec.action_size)
         return Temperature(
@@ -115,3 +119,11 @@ class Sac(base.Family[SacConfig]):
 
     def _learning_rates(self, group: str) -> dict[str, float]:
         return {} if self.alpha_lr is None else {"loss_alpha": self.alpha_lr}
+
+
+def _continuous_target(size: int, bounds: tuple[Tensor, Tensor] | None) -> float:
+    """-1 for each dimension. A narrow one cannot hold that much, and a fixed one has none."""
+    if bounds is None:
+        return -size
+    width = bounds[1] - bounds[0]  # [agents, A]
+    return (width.clamp(max=1.0).log() - 1).masked_fill(width == 0, 0.0).sum(-1).mean().item()

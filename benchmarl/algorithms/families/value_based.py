@@ -81,7 +81,7 @@ class Cooperative(ValueBased[Config]):
     """One value for the team learns from the team's reward."""
 
     def _with_outcomes(self, batch: TensorDictBase, group: GroupSpec) -> TensorDictBase:
-        return with_team_reward(batch, group)
+        return with_team_reward(batch, group, alone=len(self.group_map) == 1)
 
 
 class Mixed(Cooperative[Config]):

@@ -18,12 +18,18 @@ from benchmarl.ops.returns import td_target
 class CategoricalDdpgLoss(DdpgLoss):
     """Critics give logits ``[..., agents, M]`` over the returns in `atoms`."""
 
+    _latest_targets: Tensor  # [agents, M], summed over the minibatch
+
     def __init__(self, *args: Any, support: Support, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.support = support
-        self._tracking = [
-            one for one in self.critics.modules() if isinstance(one, CategoricalCritic)
-        ]
+        latest = support.atoms.new_zeros(self.group.n_agents, len(support.atoms))
+        self.register_buffer("_latest_targets", latest, persistent=False)
+        self._heads = [one for one in self.critics.modules() if isinstance(one, CategoricalCritic)]
+
+    def after_update(self) -> None:
+        for critic in self._heads:
+            critic.follow(self._latest_targets)
 
     @property
     def atoms(self) -> Tensor:
@@ -38,8 +44,8 @@ class CategoricalDdpgLoss(DdpgLoss):
         with torch.no_grad():
             returns, chances = self._target_distribution(data, next_action)
             projected = project(returns, chances, self.atoms)
-            for critic in self._tracking:
-                critic.track(projected, weight)
+            weighted = projected if weight is None else projected * weight.unsqueeze(-1)
+            self._latest_targets.copy_(weighted.flatten(0, -3).sum(0))
         logits = self.critics(data)  # [critics, ..., agents, M]
         loss_value = weighted_mean(cross_entropy(projected, logits.log_softmax(-1)).sum(0), weight)
         with torch.no_grad():

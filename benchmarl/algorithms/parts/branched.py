@@ -9,7 +9,11 @@ from torch import Tensor
 from torchrl.envs import ExplorationType, exploration_type
 
 from benchmarl.algorithms.parts.context import Context
-from benchmarl.algorithms.parts.distributions import Gaussian, MaskedCategorical, SquashedGaussian
+from benchmarl.algorithms.parts.distributions import (
+    Gaussian,
+    MaskedCategorical,
+    squashed_gaussian_for,
+)
 from benchmarl.environments.specs import GroupSpec
 from benchmarl.models.common import ModelConfig
 
@@ -45,6 +49,9 @@ class BranchedPolicy(TensorDictModuleBase):
         self.network = context.build_actor(model, group, "logits", sum(self.sizes))
         self.extractor = NormalParamExtractor(scale_mapping)
         self.bounds = {name: one.bounds() for name, one in self.branches.items() if squashed}
+        self._kinds = {
+            name: squashed_gaussian_for(*one) for name, one in self.bounds.items() if one
+        }
         self.in_keys = [*self.network.in_keys, *group.action_mask_keys]
         self.out_keys = [*self.network.out_keys, (group.name, "action"), (group.name, "log_prob")]
 
@@ -59,7 +66,7 @@ class BranchedPolicy(TensorDictModuleBase):
                 )
             elif bounds := self.bounds.get(name):
                 loc, scale = self.extractor(own)
-                parts[name] = SquashedGaussian(loc, scale, *bounds)
+                parts[name] = self._kinds[name](loc, scale, *bounds)
             else:
                 parts[name] = Gaussian(*self.extractor(own))
         return Branches(parts)

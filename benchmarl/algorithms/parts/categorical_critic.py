@@ -49,8 +49,7 @@ class CategoricalCritic(Critic):
         logits = logits + (self.usual + _LEAST_CHANCE).log()
         return logits.expand(*logits.shape[:-2], self.n_agents, -1)
 
-    def track(self, targets: Tensor, weight: Tensor | None) -> None:
-        """Take in ``[..., agents, atoms]`` target distributions."""
-        targets = targets if weight is None else targets * weight.unsqueeze(-1)
-        total = targets.reshape(-1, *self.usual.shape).sum(0)
+    def follow(self, targets: Tensor) -> None:
+        """Take in a minibatch's ``[agents, atoms]`` sums of target distributions."""
+        total = targets.view(-1, *self.usual.shape).sum(0)
         self.usual.lerp_(total / total.sum(-1, keepdim=True).clamp(min=1e-8), _TRACKING)

@@ -1,5 +1,7 @@
 """Action distributions. Unlike TorchRL's, building one checks nothing on the host."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.distributions import Categorical, Distribution
@@ -75,6 +77,29 @@ class SquashedGaussian(Gaussian):
     def _log_prob_at(self, preimage: Tensor) -> Tensor:
         bounds = {"low": self.low, "high": self.high}
         return gaussian.squashed_log_prob(preimage, self.loc, self.scale, **bounds)
+
+
+class PartlyFixedGaussian(SquashedGaussian):
+    """Where `low` equals `high` there is no choice, so that dimension counts in no density."""
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self._over_free_dimensions(gaussian.action_log_prob, value)
+
+    def _log_prob_at(self, preimage: Tensor) -> Tensor:
+        return self._over_free_dimensions(gaussian.squashed_log_prob, preimage)
+
+    def _over_free_dimensions(self, log_prob: Callable[..., Tensor], point: Tensor) -> Tensor:
+        fixed = self.low == self.high
+        room = fixed * (1 + self.low.abs())  # keeps the terms that are dropped finite
+        point, loc, scale, low, high = (
+            one.unsqueeze(-1)
+            for one in (point, self.loc, self.scale, self.low - room, self.high + room)
+        )
+        return log_prob(point, loc, scale, low=low, high=high).masked_fill(fixed, 0.0).sum(-1)
+
+
+def squashed_gaussian_for(low: Tensor, high: Tensor) -> type[SquashedGaussian]:
+    return PartlyFixedGaussian if (low == high).any() else SquashedGaussian
 
 
 class MaskedCategorical(Categorical):

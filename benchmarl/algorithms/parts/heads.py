@@ -14,7 +14,11 @@ from torchrl.data import Composite, OneHot
 from benchmarl.algorithms.parts.branched import BranchedPolicy
 from benchmarl.algorithms.parts.chain import Chain, Link
 from benchmarl.algorithms.parts.context import Context
-from benchmarl.algorithms.parts.distributions import Gaussian, MaskedCategorical, SquashedGaussian
+from benchmarl.algorithms.parts.distributions import (
+    Gaussian,
+    MaskedCategorical,
+    squashed_gaussian_for,
+)
 from benchmarl.algorithms.parts.stochastic_actor import StochasticActor
 from benchmarl.environments.specs import GroupSpec
 from benchmarl.errors import UsageError
@@ -49,7 +53,8 @@ def stochastic_policy(
         split = Link(extractor, [(name, "logits")], list(parameters.values()))
         network, distribution = Chain(network, split), Gaussian
         if gaussian.use_tanh_normal and (limits := group.bounds()):
-            distribution, bounds = SquashedGaussian, {"low": limits[0], "high": limits[1]}
+            distribution = squashed_gaussian_for(*limits)
+            bounds = {"low": limits[0], "high": limits[1]}
     elif group.has_action_mask:
         parameters["mask"] = (name, "action_mask")
     return StochasticActor(

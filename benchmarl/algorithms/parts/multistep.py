@@ -1,7 +1,5 @@
 """N-step returns for the off-policy families."""
 
-import warnings
-
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
@@ -9,7 +7,7 @@ from torch import Tensor
 from benchmarl.algorithms.parts.chunks import TRAINED
 from benchmarl.algorithms.parts.context import Context
 from benchmarl.algorithms.parts.transitions import of_each_agent, truncated_agents
-from benchmarl.algorithms.parts.turns import is_turn_based
+from benchmarl.algorithms.parts.turns import following_moves, is_turn_based
 from benchmarl.environments.specs import GroupSpec
 from benchmarl.ops.reductions import zero_absent
 from benchmarl.ops.returns import n_step_horizon, n_step_reward
@@ -28,8 +26,7 @@ def with_n_step_returns(
     if n == 1 or context.on_policy:  # an on-policy algorithm's n_step shapes its advantages
         return batch
     if is_turn_based(batch, group):
-        warnings.warn("Turn-based play trains on one move at a time, not on n_step.", stacklevel=1)
-        return batch
+        return _over_own_moves(batch, group, n, context.config.gamma)
     after = batch.get("next").copy()
     after.names = None
     cut = after.get("done").squeeze(-1) | truncated_agents(batch, group).any(-1)
@@ -54,6 +51,24 @@ def with_n_step_returns(
             )
             after.set((*owner, "reward"), reward).set((*owner, "terminated"), terminated)
     return batch.set("next", after).set(HORIZON, horizon.unsqueeze(-1))
+
+
+def _over_own_moves(
+    batch: TensorDictBase, group: GroupSpec, n: int, gamma: float
+) -> TensorDictBase:
+    """In turn-based play, a transition spans up to `n` of its agent's moves."""
+    after, following = batch.get("next").copy(), following_moves(batch, group)
+    after.names = None
+    copies = torch.arange(len(batch), device=following.device).unsqueeze(-1)
+    last = torch.arange(batch.shape[1], device=following.device).expand_as(following)
+    rewards = after.select("reward", (group.name, "reward"), strict=False)
+    total, horizon = rewards.clone(), torch.ones_like(following)
+    for ahead in range(1, n):
+        goes_on = following[copies, last] >= 0
+        last, horizon = torch.where(goes_on, following[copies, last], last), horizon + goes_on
+        for key, reward in rewards.items(True, True):
+            total.get(key).add_(zero_absent(reward[copies, last], goes_on), alpha=gamma**ahead)
+    return batch.set("next", after[copies, last].update(total)).set(HORIZON, horizon.unsqueeze(-1))
 
 
 def at_horizon(data: TensorDictBase, next_values: Tensor) -> Tensor:

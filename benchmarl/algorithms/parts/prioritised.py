@@ -24,14 +24,14 @@ class ProportionalSampler(Sampler):
         self.alpha, self.beta = alpha, beta
         self._width = math.isqrt(capacity - 1) + 1
         self._mass = torch.zeros(-(-capacity // self._width), self._width, device=device)
-        self._block_mass = torch.zeros(len(self._mass), dtype=torch.float64, device=device)
+        self._block_mass = torch.zeros(len(self._mass), device=device)
         self._highest = torch.ones((), device=device)
         self._filled = 0
 
     @property
     def probabilities(self) -> Tensor:
         """``[items]`` chances of being drawn."""
-        return (self._mass.view(-1)[: self._filled] / self._block_mass.sum()).float()
+        return self._mass.view(-1)[: self._filled] / self._block_mass.sum()
 
     def sample(self, storage: Storage, batch_size: int) -> tuple[Tensor, dict[str, Tensor]]:
         block = torch.multinomial(self._block_mass, batch_size, True, generator=self._rng)
@@ -64,7 +64,7 @@ class ProportionalSampler(Sampler):
         if len(blocks) > len(self._mass):
             blocks = torch.arange(len(self._mass), device=blocks.device)
         # A running sum adds in one order whatever the batch, so a restored sampler matches.
-        self._block_mass[blocks] = self._mass[blocks].cumsum(-1)[:, -1].double()
+        self._block_mass[blocks] = self._mass[blocks].cumsum(-1)[:, -1]
 
     def state_dict(self) -> dict[str, Any]:
         mass = self._mass.view(-1)[: self._filled].clone()

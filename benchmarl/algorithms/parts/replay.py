@@ -1,7 +1,6 @@
 """A group's replay buffer."""
 
 import logging
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +23,7 @@ from benchmarl._core.randomness import derive_seed
 from benchmarl.algorithms.parts.context import Context
 from benchmarl.algorithms.parts.prioritised import ProportionalSampler
 from benchmarl.algorithms.parts.updates import as_sequences
+from benchmarl.errors import UsageError
 from benchmarl.models.unrolling import START
 
 # TorchRL announces each storage on the terminal, through the progress bar.
@@ -48,6 +48,8 @@ class GroupBuffer(TensorDictReplayBuffer):
     def extend(self, tensordicts: TensorDictBase, **kwargs: Any) -> Tensor:
         if len(tensordicts) > self.capacity:  # else two rows would race for one slot
             tensordicts = tensordicts[-self.capacity :]
+        if len(tensordicts) < self.capacity and isinstance(self.sampler, SamplerWithoutReplacement):
+            self.empty()  # or rows of an earlier policy would stay among an on-policy batch's
         return super().extend(tensordicts, **kwargs)
 
     def sample(self, *args: Any, **kwargs: Any) -> Any:
@@ -62,10 +64,11 @@ class GroupBuffer(TensorDictReplayBuffer):
             return super().update_tensordict_priority(data)
         error = data.get(self.priority_key, data.get("td_error", None))  # a team has one error
         if error is None:
-            warnings.warn(
-                f"The loss wrote no {self.priority_key}, so replay stays uniform.", stacklevel=2
+            raise UsageError(
+                f"Prioritised replay needs each transition's error, but the loss wrote no "
+                f"{self.priority_key}. Write it, or turn "
+                "experiment.off_policy_use_prioritized_replay_buffer off."
             )
-            return None
         index = data.get("index")
         return self.update_priority(index.reshape(len(index), -1)[:, 0], error)
 
@@ -116,19 +119,30 @@ class ChunkBuffer(GroupBuffer):
 
 
 def _without_spare_capacity(rows: Any) -> Any:
-    """`torch.save` writes a view's whole storage. DLPack gives the same memory a tight one."""
+    """`torch.save` writes a view's whole storage. A slice of that is tight, and no copy."""
     if isinstance(rows, dict):
         return {key: _without_spare_capacity(value) for key, value in rows.items()}
-    return torch.from_dlpack(rows.as_subclass(Tensor)) if isinstance(rows, Tensor) else rows
+    if not isinstance(rows, Tensor):
+        return rows
+    rows = rows.as_subclass(Tensor).contiguous()
+    start = rows.storage_offset() * rows.element_size()
+    return rows.new_empty(0).set_(
+        rows.untyped_storage()[start : start + rows.nbytes], 0, rows.shape
+    )
 
 
 def make_buffer(
-    context: Context, group: str, transforms: Sequence[Transform], disk_folder: Path
+    context: Context,
+    group: str,
+    transforms: Sequence[Transform],
+    disk_folder: Path,
+    added_steps: int = 0,
 ) -> GroupBuffer:
     config, on_policy = context.config, context.on_policy
     on_disk = not on_policy and config.buffer_device == "disk"
     if on_policy:
         capacity, device = config._frames_per_iteration(on_policy), context.device
+        capacity += added_steps * config.n_envs_per_worker(on_policy)
     else:
         capacity = config.replay_buffer_memory_size(on_policy)
         device = torch.device("cpu" if on_disk else config.buffer_device)

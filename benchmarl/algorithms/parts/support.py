@@ -86,10 +86,12 @@ class Support(nn.Module):
         self.span[1] = highest + room if highest > high else high
 
     def _place(self, low: float, high: float) -> None:
+        if low == high:  # no reward yet
+            low, high = -1.0, 1.0
         low = low if self.low is None else self.low
         high = high if self.high is None else self.high
-        if low >= high:  # no reward yet
-            low, high = (low, low + 2) if self.high is None else (high - 2, high)
+        if low >= high:  # all returns lie beyond the end that is given
+            low, high = (low, low + 1) if self.high is None else (high - 1, high)
         self.atoms.copy_(torch.linspace(low, high, len(self.atoms), device=self.atoms.device))
 
     def _rounding(self) -> Tensor:

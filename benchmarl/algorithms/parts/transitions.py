@@ -45,10 +45,13 @@ def with_last_observations(batch: TensorDictBase, group: GroupSpec) -> TensorDic
     return batch
 
 
-def with_team_reward(batch: TensorDictBase, group: GroupSpec) -> TensorDictBase:
-    """Where the task has no shared reward, use the mean over agents, as the logged return does."""
-    if batch.get(("next", "reward"), None) is None:
-        rewards = batch.get(("next", group.name, "reward"))
+def with_team_reward(batch: TensorDictBase, group: GroupSpec, *, alone: bool) -> TensorDictBase:
+    """The mean over the group's agents, as in the logged return, or else the shared reward.
+
+    That comes first only for a group that is `alone` in its task: otherwise it may span rivals.
+    """
+    rewards = batch.get(("next", group.name, "reward"), None)
+    if rewards is not None and not (alone and batch.get(("next", "reward"), None) is not None):
         batch.set(("next", "reward"), mean_over_agents(rewards, group.present(batch)))
     return with_last_observations(batch, group)
 

@@ -11,7 +11,7 @@ num_qvalue_nets: 2
 loss_function: l2
 # Bootstrap from target copies of the value networks. (true or false)
 delay_qvalue: true
-# Each agent's target entropy; auto is minus its action's length. (a number, or auto)
+# Each agent's target entropy; auto is -1 for each dimension of its action. (a number, or auto)
 target_entropy: auto
 # For K discrete actions, auto is this times log K. (a number from 0 to 1)
 discrete_target_entropy_weight: 0.2
