@@ -46,7 +46,7 @@ class CategoricalCritic(Critic):
         features = layer_norm(values, (self.size,)).relu()
         rows = [features] if self.is_joint else features.unbind(-2)
         logits = torch.stack([head(row) for head, row in zip(self.heads, rows, strict=True)], -2)
-        logits = logits + (self.usual + _LEAST_CHANCE).log()
+        logits = logits + self.usual.clamp(min=_LEAST_CHANCE).log()
         return logits.expand(*logits.shape[:-2], self.n_agents, -1)
 
     def follow(self, targets: Tensor) -> None:
