@@ -166,7 +166,7 @@ class _Walk:
             for name, one in sorted(vars(cls).items())
             if isinstance(one, _METHODS) or not self._is_added_by_others(name)
         }
-        return cls.__qualname__, self._value(cls.__bases__), members
+        return cls.__name__, self._value(cls.__bases__), members
 
     def _is_added_by_others(self, name: str) -> bool:
         """Python, decorators and base classes keep private values on a class."""
