@@ -59,12 +59,12 @@ STEPS = {
     "report": "benchmarl report grid --out report",
     "onnx": "benchmarl export RUN --format onnx --out exported",
     "gnn": f"benchmarl {BALANCE} {SHORT} model=layers/gnn",
-    "pettingzoo": "benchmarl -m algorithm=masac task.max_cycles=10 "
-    f"task=pettingzoo/simple_spread,pettingzoo/multiwalker {FILMED}",
+    "mpe": f"benchmarl algorithm=masac task=pettingzoo/simple_spread task.max_cycles=10 {FILMED}",
+    "sisl": f"benchmarl algorithm=masac task=pettingzoo/multiwalker task.max_cycles=10 {FILMED}",
     "magent": "benchmarl algorithm=ippo task=magent/battle task.map_size=12 task.max_cycles=10 "
     f"model=layers/cnn model@critic_model=layers/cnn {FILMED}",
-    "lbf and rware": "benchmarl -m algorithm=qmix model=layers/gru task.max_steps=10 "
-    f"task=lbf/foraging_10x10_3p_3f,rware/tiny_2ag {SHORT}",
+    "lbf": f"benchmarl algorithm=qmix task=lbf/foraging_10x10_3p_3f model=layers/gru {SHORT}",
+    "rware": f"benchmarl algorithm=vdn task=rware/tiny_2ag task.max_steps=10 {SHORT}",
     "joblib": f"benchmarl -m {TOY} {SHORT} seed=0,1 hydra/launcher=joblib hydra.launcher.n_jobs=2",
     "submitit": f"benchmarl -m {TOY} {SHORT} hydra/launcher=submitit_local",
     "optuna": f"benchmarl -m {TOY} {SHORT} hydra/sweeper=optuna hydra.sweeper.n_trials=2 "

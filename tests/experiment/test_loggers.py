@@ -187,8 +187,10 @@ def test_two_open_experiments_log_apart_and_without_secrets(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["run.py", f"task.api_token={secret}"])
     own = {"on_batch_collected": lambda one, _: wandb.log({"seed": one.seed}, commit=False)}
     settings = {"loggers": ["wandb", "mlflow"], "max_n_frames": 12}
-    settings["wandb_extra_kwargs"] = {"settings": {"api_key": secret}}
-    both = [make(seed=seed, callbacks=[hooks(**own)], **settings) for seed in (0, 1)]
+    both = [
+        make(seed=seed, callbacks=[hooks(**own)], wandb_extra_kwargs={"settings": one}, **settings)
+        for seed, one in enumerate([{"api_key": secret}, wandb.Settings(console="off")])
+    ]
     assert [one.logger.loggers[0].experiment.config["seed"] for one in both] == [0, 1]
     both[0].evaluate()
     for experiment in reversed(both):

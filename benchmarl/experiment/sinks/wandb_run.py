@@ -26,8 +26,9 @@ class WandbSink(Sink, WandbLogger):
         if options.pop("offline", False):  # TorchRL would take the whole process offline
             options["mode"] = "offline"
         given = options.get("settings") or {}
-        chosen = given if isinstance(given, Mapping) else given.model_dump(exclude_unset=True)
-        options["settings"] = {**_SETTINGS, **chosen}
+        if isinstance(given, wandb.Settings):
+            given = {field: getattr(given, field) for field in given.model_fields_set}
+        options["settings"] = {**_SETTINGS, **given}
         if _open_sinks:  # or wandb would hand back the other experiment's run
             options["reinit"] = "create_new"
         WandbLogger.__init__(self, name, **options)
