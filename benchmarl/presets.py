@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from benchmarl._core.defaults_lists import config_folders
-from benchmarl._core.interpolation import resolved
+from benchmarl._core.defaults_lists import Values, config_folders, merged, own_part
+from benchmarl._core.interpolation import as_typed, resolved
 from benchmarl._core.names import unknown_name
 from benchmarl._core.settings import from_values
-from benchmarl._core.yaml_files import read_settings
+from benchmarl._core.values import Allowed, checked
+from benchmarl._core.yaml_files import read_settings, read_yaml
 from benchmarl.algorithms import AlgorithmConfig, EnsembleAlgorithmConfig, algorithm_config_registry
 from benchmarl.conf import CONF_FOLDER
 from benchmarl.errors import UsageError
@@ -18,7 +19,6 @@ from benchmarl.models import ModelConfig, model_config_registry
 
 __all__ = ["Preset", "get_preset", "preset_names"]
 
-_DETAILS = CONF_FOLDER / "preset_details"
 _SECTIONS = ("experiment", "algorithm", "model", "critic_model")
 
 
@@ -44,16 +44,17 @@ def get_preset(
 
     A mapping from groups to algorithms gives an ensemble.
     """
-    specific = _details(name, "algorithm", algorithm if isinstance(algorithm, str) else "ensemble")
-    common = resolved(_values(_files()[name]))
-    if others := common.keys() - {*_SECTIONS}:
-        raise UsageError(
-            f"{_files()[name]} sets {min(others)!r}, but here a preset can hold only "
-            f"{', '.join(_SECTIONS)}."
+    bases, own = _parts(name)
+    choice = algorithm if isinstance(algorithm, str) else "ensemble"
+    values: dict[str, Any] = {}
+    for base in bases:
+        values = merged(
+            merged(values, _packaged("preset", base)), _details(base, "algorithm", choice)
         )
+    values = resolved(merged(values, own))
 
     def section(key: str) -> dict[str, Any]:
-        return {**common.get(key, {}), **specific.get(key, {})}
+        return values.get(key) or {}
 
     def model_config(key: str, choice: str) -> ModelConfig:
         values = {**_details(name, "model", "layers", choice), **section(key)}
@@ -75,13 +76,30 @@ def get_preset(
 
 def _details(name: str, *choice: str) -> dict[str, Any]:
     """What a preset holds for one algorithm or model."""
-    if name not in preset_names():
+    values: dict[str, Any] = {}
+    for base in _parts(name)[0]:
+        values = merged(values, _packaged("preset_details", base, *choice))
+    return values
+
+
+def _parts(name: str) -> tuple[list[str], Values]:
+    """The packaged presets that it is or builds on, and the user's values over them."""
+    if (path := _files().get(str(name))) is None:
         raise unknown_name("preset", name, preset_names())
-    return _values(Path(f"{_DETAILS.joinpath(name, *choice)}.yaml"))
+    if path.is_relative_to(CONF_FOLDER):
+        return [name], {}
+    own, bases = own_part(path, read_yaml, "preset")
+    if others := own.keys() - {*_SECTIONS}:
+        raise UsageError(
+            f"{path} sets {min(others)!r}, but here a preset holds only {', '.join(_SECTIONS)}."
+        )
+    own = {key: checked(f"{path}: {key}", one or {}, dict, Allowed()) for key, one in own.items()}
+    return [base for base in bases if _packaged("preset", base)], as_typed(own)
 
 
-def _values(path: Path) -> dict[str, Any]:
-    return read_settings(path, "preset") if path.is_file() else {}
+def _packaged(*parts: str) -> Values:
+    path = Path(f"{CONF_FOLDER.joinpath(*parts)}.yaml")
+    return read_settings(path) if path.is_file() else {}
 
 
 def _files() -> dict[str, Path]:

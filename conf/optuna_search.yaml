@@ -18,7 +18,6 @@ hydra:
     direction: maximize
     n_trials: 20
     n_jobs: 1
-    max_failure_rate: 1.0  # a trial that diverges does not end the search
     sampler:
       seed: 0
     params:

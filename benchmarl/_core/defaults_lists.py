@@ -75,6 +75,20 @@ def composed(
     return values
 
 
+def own_part(path: Path, read: Callable[[Path], Values], group: str) -> tuple[Values, list[str]]:
+    """What a user's file and the user's files below it set, and the names that they build on."""
+    bases: list[str] = []
+
+    def read_own(file: Path) -> Values:
+        values = {} if file.is_relative_to(PACKAGED) else read(file)
+        if isinstance(entries := values.get("defaults"), list):
+            names = (_parsed(entry, file)[0].rpartition("/")[2] for entry in entries)
+            bases.extend(name.removesuffix("_config") for name in names)
+        return values
+
+    return composed(path, read_own, group), bases
+
+
 def _parsed(entry: object, path: Path) -> tuple[str, list[str], bool]:
     """The file that an entry names, the keys that its values go under, and if it may be absent."""
     key, option = next(iter(entry.items())) if isinstance(entry, dict) and entry else (entry, "")

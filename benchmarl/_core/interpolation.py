@@ -12,6 +12,7 @@ from benchmarl.errors import UsageError
 
 if TYPE_CHECKING:  # imported when it is needed, which in a report is never
     from omegaconf import Container
+    from omegaconf.errors import OmegaConfBaseException
 
 Node = TypeVar("Node")
 Place = tuple[object, ...]
@@ -72,6 +73,22 @@ def plain_values(node: "Container") -> dict[str, object]:
         return cast(dict[str, object], _plain(node))
 
 
+def described(error: "OmegaConfBaseException") -> str:
+    """In one line, with the fix for the usual slips."""
+    from omegaconf.errors import GrammarParseError, MissingMandatoryValue
+
+    key, cause = error.full_key, str(error).splitlines()[0]
+    if isinstance(error, MissingMandatoryValue):
+        return f"{key} has no default, so it needs a value."
+    if isinstance(error, GrammarParseError):
+        return f"{key} holds a malformed ${{...}}. For the text itself, write \\${{."
+    if unset := re.search(r"Environment variable '([^']+)' not found", cause):
+        return f"{key}: the variable {unset[1]} is not set."
+    if unknown := re.search(r"Interpolation key '([A-Z_][A-Z0-9_]*)' not found", cause):
+        return f"{key}: {cause}. For the variable, write ${{oc.env:{unknown[1]}}}."
+    return f"{key}: {cause}"
+
+
 def _plain(node: "Container") -> object:
     from omegaconf import DictConfig
 
@@ -116,23 +133,12 @@ def _noting(variables: dict[str, str]) -> Iterator[None]:
 
 @contextmanager
 def _one_line() -> Iterator[None]:
-    from omegaconf.errors import GrammarParseError, MissingMandatoryValue, OmegaConfBaseException
+    from omegaconf.errors import OmegaConfBaseException
 
     try:
         yield
-    except MissingMandatoryValue as error:
-        raise UsageError(f"{error.full_key} has no default, so it needs a value.") from error
-    except GrammarParseError as error:
-        raise UsageError(
-            f"{error.full_key} holds a malformed ${{...}}. For the text itself, write \\${{."
-        ) from error
     except OmegaConfBaseException as error:
-        cause = str(error).splitlines()[0]
-        if unset := re.search(r"Environment variable '([^']+)' not found", cause):
-            cause = f"the variable {unset[1]} is not set."
-        elif unknown := re.search(r"Interpolation key '([A-Z_][A-Z0-9_]*)' not found", cause):
-            cause = f"{cause}. For the variable, write ${{oc.env:{unknown[1]}}}."
-        raise UsageError(f"{error.full_key}: {cause}") from error
+        raise UsageError(described(error)) from error
 
 
 def _refuse_shell_variable(text: str, key: str) -> None:

@@ -12,10 +12,14 @@ from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigResult
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from benchmarl._core.defaults_lists import config_folders
+from benchmarl._core.interpolation import described
 from benchmarl._core.yaml_files import read_yaml
+from benchmarl.cli.preset_layers import stand_in
 from benchmarl.cli.typed_secrets import forgetting_secrets, without_secrets
+from benchmarl.errors import UsageError
 
 PACKAGED = "pkg://benchmarl.conf"
 _HEADER_BYTES = 512
@@ -36,15 +40,25 @@ class _UserFolders(SearchPathPlugin):
 class FileConfigSource(file_config_source.FileConfigSource):
     """Reads files as ``get_from_yaml`` does. Hydra accepts a replacement only under this name."""
 
+    def is_config(self, config_path: str) -> bool:
+        name = self._normalize_file_name(config_path)
+        return super().is_config(config_path) or stand_in(Path(self.path), name) is not None
+
     def load_config(self, config_path: str) -> ConfigResult:
-        path = Path(self.path) / self._normalize_file_name(config_path)
-        if not path.exists():
+        name = self._normalize_file_name(config_path)
+        if (path := Path(self.path) / name).exists():
+            document = _with_presets(read_yaml(path))
+            header = path.read_bytes()[:_HEADER_BYTES].decode("utf-8-sig", errors="ignore")
+        elif (values := stand_in(Path(self.path), name)) is not None:
+            document, header = values, "# @package _global_"
+        else:
             return super().load_config(config_path)
-        document = without_secrets(_with_presets(read_yaml(path)), config_path)
-        header = path.read_bytes()[:_HEADER_BYTES].decode("utf-8-sig", errors="ignore")
         if config_path.startswith("experiment/") and "@package" not in header:
             document.setdefault("defaults", ["/experiment/experiment_config@_here_", "_self_"])
-        config = OmegaConf.create(document)
+        try:
+            config = OmegaConf.create(without_secrets(document, config_path))
+        except OmegaConfBaseException as error:
+            raise UsageError(f"{path}: {described(error)}") from error
         where = f"{self.scheme()}://{self.path}"
         return ConfigResult(self.provider, where, config, self._get_header_dict(header))
 

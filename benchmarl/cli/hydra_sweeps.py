@@ -3,13 +3,13 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.plugins import Plugins
 from hydra.plugins.sweeper import Sweeper
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import InterpolationResolutionError
 
 from benchmarl._core.names import search_working_folder
@@ -80,8 +80,9 @@ def _check_sweep(config: DictConfig, loader: ConfigLoader) -> None:
     """A search draws its jobs as it goes, and never shows them to the hook above."""
     sweeper = config.hydra.sweeper
     params = [f"{key!s}={value}" for key, value in (sweeper.get("params") or {}).items()]
+    typed = cast(list[str], OmegaConf.to_container(config.hydra.overrides.task, resolve=False))
     parser = OverridesParser.create(config_loader=loader)
-    overrides = parser.parse_overrides([*params, *config.hydra.overrides.task])
+    overrides = parser.parse_overrides([*params, *typed])
     if sweeper._target_.endswith(".BasicSweeper"):
         search_space.check_number_of_jobs(overrides)
     elif sweeper._target_.endswith(".OptunaSweeper"):

@@ -38,6 +38,8 @@ def evaluate(arguments: Sequence[str]) -> None:
             episodes = evaluator.play(seed, run.config.evaluation_episodes, video=video)
 
     metrics = {name: values.tolist() for name, values in evaluator.returns(episodes).items()}
+    if evaluator.rivalry.sides:
+        del metrics["return"]  # a mean over rivals
     rows = [("metric", "mean", "95% interval", "min", "max")]
     for name, values in {**metrics, "episode_length": [len(one) for one in episodes]}.items():
         estimate = episode_mean(values)
@@ -69,8 +71,11 @@ def export(arguments: Sequence[str]) -> None:
     add = parser.add_argument
     add("--format", choices=FORMATS, default="onnx", help="ONNX (the default), or torch's .pt2")
     add("--out", type=Path, required=True, metavar="DIR", help="the folder to write them to")
+    meaning = "needed if the run had transforms, which the files leave out"
+    add("--transforms", choices=("applied", "ignored"), help=meaning)
     given = parser.parse_args(arguments)
-    for path in export_policy(given.run, given.out, format=given.format, which=given.policy):
+    options = {"format": given.format, "which": given.policy, "transforms": given.transforms}
+    for path in export_policy(given.run, given.out, **options):
         print(path)
 
 

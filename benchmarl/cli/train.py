@@ -85,13 +85,16 @@ def _run(cfg: DictConfig) -> float:
     """Returns the final score, which a sweeper optimises."""
     hydra_config = HydraConfig.get()
     settings = _run_settings(cfg, hydra_config.runtime.choices.get("task", ""))
-    if hydra_config.mode == RunMode.MULTIRUN and settings.config.restore_file is None:
+    is_sweep = hydra_config.mode == RunMode.MULTIRUN
+    searches = is_sweep and not hydra_config.sweeper._target_.endswith(".BasicSweeper")
+    if is_sweep and settings.config.restore_file is None:
         # A job that was requeued has the same output folder, and so finds its run again.
         cell = Cell(settings, job=hydra_config.runtime.output_dir)
         preflight.check_values(cell)
         folder = Path(settings.config.save_folder or hydra_config.runtime.output_dir)
-        return training.complete(cell, Shelf(folder.expanduser().absolute()))
+        return training.complete(cell, Shelf(folder.expanduser().absolute()), needs_score=searches)
     experiment = Experiment(**vars(settings))
+    experiment._evaluator.rivalry.needs_score = searches
     experiment.run()
     return training.final_score(experiment)
 

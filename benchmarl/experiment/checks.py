@@ -1,18 +1,17 @@
 """Refusing, before any long work, a run that cannot succeed."""
 
 import math
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 from torchrl.data import Composite, TensorSpec
 from torchrl.envs import EnvBase
 
 from benchmarl._core.environment_text import refuse_withheld
 from benchmarl._core.names import require_extra
+from benchmarl._core.settings import is_ours
 from benchmarl._core.values import Allowed, checked
 from benchmarl.algorithms import AlgorithmConfig, algorithm_config_registry
 from benchmarl.algorithms.parts.context import Context
@@ -23,9 +22,8 @@ from benchmarl.environments.task_settings import check_task_settings
 from benchmarl.errors import UsageError
 from benchmarl.experiment.config import DEVICE_KEYS, ExperimentConfig
 from benchmarl.experiment.config_coding import record_own_settings
+from benchmarl.experiment.sizes import check_sizes, room_on, too_large
 from benchmarl.models import ModelConfig
-
-_CONTAINER_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def check_settings(
@@ -51,7 +49,14 @@ def check_settings(
     algorithm._check("algorithm")
     model._check("model")
     critic_model._check("critic_model")
+    if config.restore_file is None:
+        model._refuse_unread_inputs("model")
+        if algorithm.has_critic():
+            critic_model._refuse_unread_inputs("critic_model")
     check_task_settings(defaults_of(task), task.config, type(task))
+    parts = {"algorithm": algorithm, "model": model, "critic_model": critic_model}
+    known = task.config if is_ours(type(task)) and defaults_of(task) else {}
+    check_sizes({"experiment": config, **parts, "task": known})
     for key in DEVICE_KEYS:
         check_device(key, getattr(config, key))
     _check_adam_arguments(config.adam_extra_kwargs)
@@ -120,34 +125,46 @@ def check_buffers_fit(context: Context, folder: Path) -> None:
     """Buffers take their memory as they fill, so one that is too large would fail hours in."""
     config = context.config
     kinds = [_buffers_of(context, on_policy=True), _buffers_of(context, on_policy=False)]
-    for _, key, frames, device in sorted(kinds, reverse=True):  # the larger one is to blame
-        needed = sum(size for size, *_, place in kinds if place == device)
-        if needed and needed > (room := _room_on(device, folder)):
-            to_disk = key == "off_policy_memory_size" and config.buffer_device != "disk"
-            raise UsageError(
-                f"experiment.{key} is {frames}, which needs about {needed:,} bytes "
-                f"({needed / 1e9:,.1f} GB), but {device} has room for {room / 1e9:,.1f} GB. "
-                f"Lower it{', or set experiment.buffer_device=disk' if to_disk else ''}."
-            )
+    for _, key, device in sorted(kinds, reverse=True):  # the larger one is to blame
+        needed = sum(size for size, _, place in kinds if place == device)
+        if needed and needed > (room := room_on(device, folder)):
+            raise too_large(f"experiment.{key}", getattr(config, key), needed, device, room)
+    if len(context.off_policy_groups) == len(context.learners):
+        room, device = room_on(config.train_device, folder), config.train_device
+        for key in (_batch_key(config, on_policy=False), "off_policy_train_batch_size"):
+            if (needed := getattr(config, key) * _frame_bytes(context, on_policy=False)) > room:
+                raise too_large(f"experiment.{key}", getattr(config, key), needed, device, room)
 
 
-def _buffers_of(context: Context, *, on_policy: bool) -> tuple[int, str, int, str]:
-    """For the groups that learn so: their buffers' bytes, setting, frames and device."""
+def _buffers_of(context: Context, *, on_policy: bool) -> tuple[int, str, str]:
+    """For the groups that learn so: their buffers' bytes, the setting to blame, and the device."""
     config = context.config
     if on_policy:
-        frames, key = config._frames_per_iteration(True), "on_policy_collected_frames_per_batch"
+        frames, key = config._frames_per_iteration(True), _batch_key(config, on_policy=True)
     else:
         frames, key = config.off_policy_memory_size, "off_policy_memory_size"
-    needed = frames * sum(
+    needed = frames * _frame_bytes(context, on_policy=on_policy)
+    if chunking := context.chunking:  # each sequence repeats the steps that warm it up
+        needed += needed * chunking.burn_in // chunking.length
+        key = "rnn_burn_in" if chunking.burn_in > frames else key
+    return needed, key, config.train_device if on_policy else config.buffer_device
+
+
+def _batch_key(config: ExperimentConfig, *, on_policy: bool) -> str:
+    """A batch has at least one step of each copy."""
+    by_copies = config.n_envs_per_worker(on_policy) > config.collected_frames_per_batch(on_policy)
+    name = "n_envs_per_worker" if by_copies else "collected_frames_per_batch"
+    return f"{'on' if on_policy else 'off'}_policy_{name}"
+
+
+def _frame_bytes(context: Context, *, on_policy: bool) -> int:
+    return sum(
         2 * (_bytes(group.observation) + _bytes(context.state_spec))
         + _bytes(group.action)
         + 6 * group.n_agents  # a reward and two flags each
         for name, group in context.learners.items()
         if (name not in context.off_policy_groups) == on_policy
     )
-    if chunking := context.chunking:  # each sequence repeats the steps that warm it up
-        needed += needed * chunking.burn_in // chunking.length
-    return needed, key, frames, config.train_device if on_policy else config.buffer_device
 
 
 def _modes_in_common(task: TaskClass, algorithm: Any) -> tuple[bool, bool]:
@@ -206,13 +223,3 @@ def _bytes(spec: TensorSpec | None) -> int:
     if isinstance(spec, Composite):
         return sum(map(_bytes, spec.values(True, True)))
     return 0 if spec is None else abs(math.prod(spec.shape)) * spec.dtype.itemsize
-
-
-def _room_on(device: str, folder: Path) -> int:
-    if device == "disk":
-        return shutil.disk_usage(next(path for path in folder.parents if path.exists())).free
-    if torch.device(device).type == "cuda":
-        return torch.cuda.get_device_properties(device).total_memory
-    room = psutil.virtual_memory().total
-    limit = _CONTAINER_MEMORY_LIMIT.read_text().strip() if _CONTAINER_MEMORY_LIMIT.exists() else ""
-    return min(room, int(limit)) if limit.isdigit() else room

@@ -161,8 +161,11 @@ class ExperimentConfig(Settings):
     compile_update: bool = setting(
         False, "Run the losses through torch.compile, with CUDA graphs on a GPU."
     )
-    n_threads: int | None = _count(
-        None, "CPU threads while training; null is PyTorch's number, up to the usable cores and 8."
+    n_threads: int | None = setting(
+        None,
+        "CPU threads while training; null is PyTorch's number, up to the usable cores and 8.",
+        at_least=1,
+        at_most=1024,
     )
 
     init_from: str | None = setting(None, "A run or checkpoint whose weights start a new run.")

@@ -12,7 +12,7 @@ import torch
 from benchmarl._core.environment_text import refuse_withheld
 from benchmarl._core.interpolation import as_written
 from benchmarl._core.names import suggestion
-from benchmarl._core.settings import Settings, check_names, field_names
+from benchmarl._core.settings import Settings, check_names, field_names, is_ours
 from benchmarl.environments.custom import factories
 from benchmarl.environments.custom.common import CustomClass
 from benchmarl.environments.registry import defaults_of
@@ -87,7 +87,8 @@ def apply_change(settings: RunSettings, key: str, value: Any) -> None:
     elif section == "task":
         task, (name, *inner) = settings.task, name.split(".")
         known = {**task.config, **defaults_of(task)}
-        if known:
+        # A built-in task without defaults has optional keys, and checks their names itself.
+        if defaults_of(task) or (known and not is_ours(type(task))):
             check_names("task", [name], list(known))
         current = task.config.get(name, known.get(name))
         value = _with_part(current, inner, value, f"task.{name}")

@@ -129,6 +129,13 @@ def test_the_quick_study_runs_is_skipped_and_tells_of_a_failure(benchmarl, capsy
     assert "3 finished" in benchmarl(*command)
     assert "3 skipped" in benchmarl(*command)
     assert len(list(Path("outputs/quick").glob("*/*.json"))) == 3
+    assert "1 diverged" in benchmarl(*command, "algorithms=qmix", "experiment.lr=1e30")
+    Path("breaking_game.py").write_text(
+        "from vmas.scenarios import balance\n"
+        "class Scenario(balance.Scenario):\n"
+        "    def process_action(self, agent): raise OSError\n"
+    )
+    breaking = ["tasks=custom/game", "task.env=breaking_game:Scenario", "algorithms=qmix"]
     with pytest.raises(SystemExit, match="1"):
-        benchmarl(*command, "algorithms=qmix", "experiment.lr=1e30")
+        benchmarl(*command[:-1], *breaking)
     assert "1 failed" in capsys.readouterr().out

@@ -1,6 +1,7 @@
 """Hydra's launchers and sweeper, and a wandb sweep's command."""
 
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -125,3 +126,28 @@ def test_a_missing_logger_stops_a_sweep_before_any_job(refusal, monkeypatch):
     job = ["algorithm=iql", "task=toy/identity", "experiment.loggers=[wandb]", *TINY_ARGUMENTS]
     assert "The wandb logger" in refusal("-m", "seed=0,1", *job, "hydra.sweep.dir=sweep")
     assert not list(Path("sweep").glob("[01]"))
+
+
+@pytest.mark.parametrize(
+    ("argument", "cause"),
+    [
+        ("experiment.gamma=1.5", "experiment.gamma is 1.5"),
+        ("algorithm.lmbda=interval(0.5,2.0)", "algorithm.lmbda is 1.9"),
+        ("experiment.lr_schedule=linear,cosin", "Did you mean 'cosine'?"),
+    ],
+)
+def test_a_search_is_checked_before_its_first_trial(refusal, argument, cause):
+    search = ["--config-dir", ROOT / "conf", "--config-name", "optuna_search"]
+    assert cause in refusal("-m", *search, "hydra.sweep.dir=sweep", argument)
+    assert not Path("sweep/0").exists()
+
+
+def test_a_search_s_storage_works_or_is_refused(benchmarl, refusal):
+    search = ["-m", "--config-dir", ROOT / "conf", "--config-name", "optuna_search"]
+    search += ["task=toy/identity", "hydra.sweeper.n_trials=1", *TINY_ARGUMENTS]
+    search += ["hydra.sweeper.storage=sqlite:///trials.db"]
+    if metadata.version("sqlalchemy").startswith("1."):
+        benchmarl(*search)
+        assert Path("trials.db").exists()
+    else:
+        assert "pip install 'sqlalchemy<2'" in refusal(*search)

@@ -143,7 +143,7 @@ compile_env: auto
 # Run the losses through torch.compile, with CUDA graphs on a GPU. (true or false)
 compile_update: false
 # CPU threads while training; null is PyTorch's number, up to the usable cores and 8. (a whole
-# number, at least 1, or null)
+# number from 1 to 1024, or null)
 n_threads: null
 # A run or checkpoint whose weights start a new run. (text, or null)
 init_from: null
