@@ -246,8 +246,9 @@ class EnvMemory:
         return [name for name in {**then, **now} if then.get(name) != now.get(name)]
 
     def _fingerprints(self) -> dict[str, int]:
-        if self._replays and not isinstance(self._core, BatchedEnv):
-            return merged_fingerprints(self._core.fingerprints())
+        if self._replays:
+            copies = self._core.copies if isinstance(self._core, BatchedEnv) else self._core
+            return merged_fingerprints(copies.fingerprints())
         if self._snapshots is None:
             return {}
         return fingerprints(self._core._env if isinstance(self._core, VmasWrapper) else self._core)
