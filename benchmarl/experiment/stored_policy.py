@@ -68,8 +68,7 @@ class StoredPolicy:
         self.run_frames: int = state["state"]["total_frames"]
         self.provenance = {key: state["run"].get(key) for key in ("code", "history")}
         self._weights = _off_the_file(weights)
-        # A checkpoint of format 1 has none.
-        self._probes: dict[str, Probe] = copy.deepcopy(state["run"].get("probes", {}))
+        self._probes: dict[str, Probe] = copy.deepcopy(state["run"]["probes"])
         self._probed = self._weights
         if self._probes and which != "latest":
             self._probed = _off_the_file(chosen_policy(state, "latest", path)[1])

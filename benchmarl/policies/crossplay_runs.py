@@ -12,6 +12,7 @@ from benchmarl.environments.custom.common import CustomClass
 from benchmarl.environments.registry import full_name
 from benchmarl.errors import UsageError
 from benchmarl.experiment.opponents.setting import SelfPlay, choices_in, roles_in
+from benchmarl.experiment.origins import identity_of
 from benchmarl.experiment.reloading import apply_change
 from benchmarl.experiment.run_config import RunSettings, read_run_document, read_run_settings
 from benchmarl.experiment.run_folder import came_with, folder_of
@@ -19,7 +20,7 @@ from benchmarl.experiment.stored_policy import StoredPolicy
 from benchmarl.results.crossplay.entrants import Entrant
 from benchmarl.results.discovery import run_folders
 from benchmarl.results.notes import Notes, printable
-from benchmarl.results.origins import read_origins
+from benchmarl.results.origins import WARM_START, read_origins
 from benchmarl.results.side_files import flat_settings
 
 
@@ -109,7 +110,8 @@ def _open(run: Path, which: str) -> tuple[Entrant, Contender]:
         document = document or stored.provenance
     algorithm = settings.algorithm_config
     flat = flat_settings(settings.describe() | {key: document[key] for key in ("code", "history")})
-    for key, weights in read_origins(folder).items() if folder else ():
+    origins = read_origins(folder) if folder else {}
+    for key, weights in origins.items():
         flat[".".join(key.split(".")[:2])] += f" at {weights}"  # a path may have held others
     entrant = Entrant(
         path=run,
@@ -124,6 +126,10 @@ def _open(run: Path, which: str) -> tuple[Entrant, Contender]:
         grid_record={"unused_critic": not algorithm.has_critic()},
         stopped_at=reached if stored and reached < _budget(settings) else None,
         diverged=stored is None,
+        weights=frozenset(
+            [identity_of(stored, one) for one in stored.trained_groups] if stored else ()
+        ),
+        faced=frozenset(one for key, one in origins.items() if key != WARM_START),
     )
     return entrant, Contender(settings, stored, {})
 

@@ -27,7 +27,7 @@ class ReopenedRun(Experiment):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
-        if state_dict["run"].get("probes") and not self._has_other_networks(state_dict):
+        if state_dict["run"]["probes"] and not self._has_other_networks(state_dict):
             stored = StoredPolicy(self.checkpoint, state_dict, "latest", "cpu")
             for group in self.losses:
                 stored.check_acts_alike(freeze(self, group))

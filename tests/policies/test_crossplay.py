@@ -250,6 +250,14 @@ def test_the_files_hold_no_secret_or_local_path(league, tmp_path):
         assert not any(private in text for text in written), private
 
 
+def test_a_frozen_opponent_is_a_partner_and_no_stranger():
+    prey = [playing("prey", {"red": ROCK, "blue": move}, move) for move in (ROCK, SCISSORS)]
+    playing("hunter", {"red": PAPER}, opponents={"blue": str(prey[0])})
+    found = play("runs")
+    assert found.own_partner["red"]["hunter"].value == ROUNDS
+    assert found.by_label["red"]["hunter", "prey"].value == -ROUNDS
+
+
 def test_one_factory_argument_can_be_added_for_all(league):
     other = playing("c", MOVES["a", 0], game={"stake": 2})
     main(

@@ -27,6 +27,11 @@ class Entrant:
     grid_record: dict[str, Any]
     stopped_at: int | None = None  # its run's frames, if they fall short of the budget
     diverged: bool = False  # at `frames`. It plays at random
+    weights: frozenset[str] = frozenset()  # a name for each of its groups' policies
+    faced: frozenset[str] = frozenset()  # those of its frozen opponents
+
+    def trained_with(self, other: "Entrant") -> bool:
+        return self is other or not self.faced.isdisjoint(other.weights)
 
     @property
     def name(self) -> str:
@@ -43,6 +48,12 @@ class Cell(NamedTuple):
     group: str
     row: Entrant
     column: Entrant
+
+    @property
+    def are_partners(self) -> bool:
+        """Whether one side is adapted to the other."""
+        row, column = self.row, self.column
+        return row.run == column.run or row.trained_with(column) or column.trained_with(row)
 
     def seats(self, groups: Sequence[str]) -> tuple[Entrant, ...]:
         return tuple(self.row if group == self.group else self.column for group in groups)

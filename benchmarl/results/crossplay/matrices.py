@@ -19,7 +19,7 @@ class Entry(NamedTuple):
     group: str
     row: str
     column: str
-    own_partner: bool  # whether both sides come from one run
+    own_partner: bool  # whether one side trained with the other
     pairs: int  # of runs
     statistic: Statistic
 
@@ -36,10 +36,11 @@ class Matrix:
 
 def by_run(returns: Returns) -> list[Entry]:
     entries = []
-    for (group, row, column), values in returns.items():
+    for cell, values in returns.items():
+        group, row, column = cell
         mean, margin, *_ = episode_mean(values)
         statistic = Statistic(mean, mean - margin, mean + margin)
-        entries.append(Entry(group, row.name, column.name, row.run == column.run, 1, statistic))
+        entries.append(Entry(group, row.name, column.name, cell.are_partners, 1, statistic))
     return entries
 
 
@@ -53,8 +54,8 @@ def by_label(returns: Returns) -> list[Entry]:
         return []
     entries = []
     for labels, same in grouped(returns, _labels).items():
-        strangers = [cell for cell in same if cell.row.run != cell.column.run]
-        partners = [cell for cell in same if cell.row is cell.column]
+        strangers = [cell for cell in same if not cell.are_partners]
+        partners = [cell for cell in same if cell.row.trained_with(cell.column)]
         for own_partner, cells in ((False, strangers), (True, partners)):
             if cells:
                 pairs = [(cell.row.run, cell.column.run) for cell in cells]

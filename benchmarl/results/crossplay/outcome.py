@@ -54,7 +54,7 @@ class Crossplay:
         by_run: ``[group][row, column]``, their mean with its 95% interval over episodes.
         by_label: ``[group][row, column]``, the mean over two labels' pairs of different runs,
             with its 95% interval over runs and episodes. Empty unless a label has several runs.
-        own_partner: ``[group][label]``, the same for the runs' matches with themselves.
+        own_partner: ``[group][label]``, the same for the matches with training partners.
         notes: each warning, with all the runs or groups that it is about.
     """
 
@@ -150,7 +150,7 @@ class Crossplay:
                 texts[f"{name}.csv"] = csv_text(_HEADER, map(_csv_row, entries))
         write_files(folder, texts, stale=rf"{_OF_LABELS}\.(csv|png|pdf)")
         for name, of_groups in self._matrices().items():
-            caption = f"{self._caption(name)} In a framed cell, each run meets itself."
+            caption = f"{self._caption(name)} In a framed cell, one side trained with the other."
             write_files(folder, draw(of_groups, name, caption, self._notes).files())
 
     def _document(self, shorten: Shortener) -> dict[str, Any]:
