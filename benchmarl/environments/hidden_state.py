@@ -26,7 +26,17 @@ _LIBRARIES = {
     *("vmas", "pettingzoo", "mpe2", "magent2", "lbforaging", "rware", "meltingpot", "smacv2"),
     *("", *sys.stdlib_module_names),  # VMAS loads its scenarios as modules without a name
 }
-_NO_STATE = ("logging", "threading", "_io", "benchmarl.experiment", "torchrl.data", "pygame")
+_WRAPPED = ("", "env", "envs", "_env", "aec_env", "base_env", "scenario")  # lead to a user's object
+_CHECKERS = ("gymnasium.wrappers.common", "pettingzoo.utils.wrappers")  # they note their first call
+_NO_STATE = (
+    "logging",
+    "weakref",
+    "threading",
+    "_io",
+    "benchmarl.experiment",
+    "torchrl.data",
+    "pygame",
+)
 _SCALARS = (type(None), bool, int, float, complex, str, bytes)
 _LEAVES = (*_SCALARS, torch.Tensor, np.ndarray, np.generic, Generator, Iterator)
 _GLOBAL_GENERATORS = (torch.default_generator, np.random.mtrand._rand, random.random.__self__)  # type: ignore[attr-defined]
@@ -64,7 +74,11 @@ def fingerprints(simulator: object) -> dict[str, int]:
     """For the name of each attribute or variable, a checksum of all that goes by that name."""
     sums: dict[str, int] = {}
     for name, value in _leaves(simulator, with_globals=True):
-        sums[name] = zlib.crc32(_as_bytes(value), sums.get(name, 0))
+        try:
+            data = _as_bytes(value)
+        except Exception:  # what cannot be read cannot be shown to be the same
+            data = uuid.uuid4().bytes
+        sums[name] = zlib.crc32(data, sums.get(name, 0))
     return sums
 
 
@@ -87,13 +101,8 @@ def _as_bytes(value: object) -> bytes:
         return flat.view(torch.uint8).numpy().tobytes()
     if isinstance(value, np.ndarray | np.generic):
         return value.tobytes()
-    if isinstance(value, Iterator | random.SystemRandom):
-        with contextlib.suppress(
-            TypeError, AttributeError, NotImplementedError, pickle.PickleError
-        ):
-            return pickle.dumps(value)
-        return uuid.uuid4().bytes  # what cannot be read cannot be shown to be the same
-    return repr(value).encode()
+    is_opaque = isinstance(value, Iterator | random.SystemRandom)
+    return pickle.dumps(value) if is_opaque else repr(value).encode()
 
 
 def _leaves(simulator: object, *, with_globals: bool) -> Iterator[tuple[str, object]]:
@@ -102,18 +111,25 @@ def _leaves(simulator: object, *, with_globals: bool) -> Iterator[tuple[str, obj
     seen: dict[tuple[int, bool], object] = {}  # the values keep their ids from being used again
     while queue:
         name, value, is_under_users = queue.popleft()
-        if type(value).__module__.startswith(_NO_STATE):
+        kind = type(value)
+        if _module_of(kind).startswith(_NO_STATE):
             continue
         holds_objects = isinstance(value, np.ndarray) and value.dtype == object
-        if isinstance(value, _LEAVES) and not holds_objects:  # type: ignore[arg-type]
+        if issubclass(kind, _LEAVES) and not holds_objects:
             if is_under_users and not any(value is one for one in _GLOBAL_GENERATORS):
                 yield name, value
         # Equal tuples may or may not be one object.
-        elif (key := (id(value), is_under_users)) not in seen or type(value) is tuple:
+        elif (key := (id(value), is_under_users)) not in seen or kind is tuple:
             seen[key] = value
             is_under_users |= _is_users(value)
             parts = [*_parts(value), *(_globals(value) if with_globals else ())]
+            if not is_under_users or _module_of(kind).startswith(_CHECKERS):
+                parts = [pair for pair in parts if pair[0] in _WRAPPED]
             queue.extend((inner or name, part, is_under_users) for inner, part in parts)
+
+
+def _module_of(cls: type) -> str:
+    return str(getattr(cls, "__module__", ""))  # an extension's class may have none
 
 
 def _is_users(value: object) -> bool:
@@ -122,7 +138,7 @@ def _is_users(value: object) -> bool:
     elif isinstance(value, types.FunctionType):
         module = value.__globals__.get("__name__", "")
     else:
-        module = (value if isinstance(value, type) else type(value)).__module__
+        module = _module_of(value if isinstance(value, type) else type(value))
     return module.partition(".")[0] not in _LIBRARIES
 
 
