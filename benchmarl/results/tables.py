@@ -57,7 +57,8 @@ def leaders(values: Mapping[str, Statistic], sign: int = 1) -> set[str]:
         return set()
     spans = {name: sorted((sign * one.ci_low, sign * one.ci_high)) for name, one in values.items()}
     best = max(values, key=lambda name: sign * values[name].value)
-    found, lowest = set(), spans[best][0]
+    found: set[str] = set()
+    lowest = spans[best][0]
     for name, (low, high) in sorted(spans.items(), key=lambda item: -item[1][1]):
         if high < lowest - _ROUNDING * abs(lowest):
             return found

@@ -14,6 +14,7 @@ from benchmarl.results.curves import overall_curve, task_curve
 from benchmarl.results.estimators import Estimator, PercentileBootstrap
 from benchmarl.results.notes import Notes
 from benchmarl.results.reader import read_runs
+from benchmarl.results.selection import in_order
 from benchmarl.results.variants import grouped
 from tests.results.studies import report_on, write_scores
 from tests.support import ROOT, train
@@ -76,7 +77,8 @@ def test_marl_eval_reads_and_plots_our_files_and_finds_our_scores():
     for task, (low, high) in report_on().bounds.items():
         their_low, their_high = answer["bounds"][task.removeprefix("vmas/")]
         assert their_low == pytest.approx(low) and their_high < high + 1e-5
-    report, runs = report_on(bounds=answer["bounds"]), read_runs([Path("runs")], None, Notes())
+    report = report_on(bounds=answer["bounds"])
+    runs = in_order(read_runs([Path("runs")], None, Notes()))
     bounds = {task: Bounds(*pair) for task, pair in report.bounds.items()}
     titles = {"iqm": "IQM", "mean": "Mean", "median": "Median", "optimality_gap": "Optimality Gap"}
     for name, same in grouped(runs, lambda run: run.algorithm).items():
