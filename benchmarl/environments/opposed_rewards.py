@@ -34,7 +34,7 @@ class RewardEvidence:
         self._n, self._episodes = n_agents, 0
         columns = 2 * n_agents  # each agent, then for each the sum of the others
         square = ("steps", "products", "sizes", "squares")
-        self._arrays = {name: np.zeros((columns, columns)) for name in square}
+        self._arrays: dict[str, np.ndarray] = {one: np.zeros((columns, columns)) for one in square}
         self._arrays["sum"], self._arrays["midway"] = np.zeros(columns), np.zeros(1)
         for name in ("step_totals", "totals"):  # the lowest and the highest
             self._arrays[name] = np.array([np.inf, -np.inf] if from_the_start else [0.0, 1.0])
@@ -84,7 +84,7 @@ class RewardEvidence:
     def load_state_dict(self, state: Tally) -> None:
         self._episodes = state["episodes"]
         for name, array in self._arrays.items():
-            array.flat = state["arrays"][name]
+            array[...] = np.reshape(state["arrays"][name], array.shape)
 
     def _suspects(self) -> np.ndarray:
         return self._lose_in_steps() | (self._pairs() & self._share_a_prize())

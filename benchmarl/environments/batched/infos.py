@@ -73,7 +73,8 @@ def episode_figures(episodes: Sequence[FinalInfo], groups: Teams) -> list[Number
     }
     figures = []
     for episode in episodes:
-        common, told, by_group = episode.last_of(everyone), [], {}
+        common, told = episode.last_of(everyone), []
+        by_group: Numbers = {}
         for group, agents in groups.items():
             team, members = episode.last_of(agents), []
             for agent in agents:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarl.environments.batched.adapters import Adapter, Agent
-from benchmarl.environments.batched.layout import Layout
+from benchmarl.environments.batched.layout import Arrays, Layout
 from benchmarl.environments.batched.player import Player
 from benchmarl.environments.batched.probe import legal_actions
 from benchmarl.environments.opposed_rewards import RewardEvidence
@@ -40,7 +40,8 @@ def _episode(
     player: Player, generator: np.random.Generator
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Each group's ``[steps, agents]`` rewards, and the ``[steps]`` flags of the episode's end."""
-    layout, steps = player.layout, []
+    layout = player.layout
+    steps: list[Arrays] = []
     arrays = layout.zeros(1)
     player.reset(int(generator.integers(2**31)), arrays, 0)
     while len(steps) < _LONGEST_EPISODE and not arrays[("done",)].any():
