@@ -31,6 +31,9 @@ def identity(algorithm: AlgorithmConfig, continuous: bool, prioritised: bool, se
         algorithm,
         seed,
         gamma=0.4,
+        # A run of this length must still have policy steps, and exploration, to spare.
+        on_policy_collected_frames_per_batch=200,
+        exploration_anneal_frames=15_000,
         prefer_continuous_actions=continuous,
         off_policy_use_prioritized_replay_buffer=prioritised,
     )

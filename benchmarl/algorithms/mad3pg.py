@@ -37,6 +37,13 @@ class Mad3pgConfig(ddpg.DeterministicConfig):
         None, "The lowest of those discounted returns; null fits it to the task's.", fixed=True
     )
     v_max: float | None = setting(None, "The highest of them; null fits it too.", fixed=True)
+    max_clipped_share: float = setting(
+        0.01,
+        "The share of returns that a given v_min or v_max may cut off before the run stops.",
+        at_least=0,
+        at_most=1,
+        keyword_only=True,
+    )
     head_width: int | None = setting(
         64,
         "Features between the critic's model and its logits; null takes the model's outputs.",
@@ -72,6 +79,7 @@ class Mad3pg(ddpg.Ddpg):
     _config_class = Mad3pgConfig  # type: ignore[assignment]  # it has no loss_function
     _centralised = True
     n_atoms: int
+    max_clipped_share: float
     head_width: int | None
     share_param_critic: bool
     v_min: float | None
@@ -95,7 +103,9 @@ class Mad3pg(ddpg.Ddpg):
         )
 
     def _make_loss(self, *networks: Any, **settings: Any) -> CategoricalDdpgLoss:
-        support = Support(networks[0].name, self.n_atoms, self.v_min, self.v_max)
+        support = Support(
+            networks[0].name, self.n_atoms, self.v_min, self.v_max, self.max_clipped_share
+        )
         return CategoricalDdpgLoss(*networks, support=support.to(self.device), **settings)
 
     def _with_outcomes(self, batch: TensorDictBase, group: GroupSpec) -> TensorDictBase:

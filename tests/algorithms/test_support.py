@@ -62,13 +62,18 @@ def test_an_end_that_cuts_returns_off_is_refused_in_the_first_batch(pay, ends, b
     assert experiment.n_iters_performed == 0
 
 
+def test_a_cut_can_be_allowed():
+    config = Mad3pgConfig(v_min=-1, v_max=1, max_clipped_share=1)
+    assert train(config, wage(9.0), max_n_frames=24).n_iters_performed == 2
+
+
 def test_ends_that_just_hold_the_returns_stay():
     (loss,) = train(Mad3pgConfig(v_min=0, v_max=2), wage(1.0), gamma=0.5).losses.values()
     assert loss.atoms[[0, -1]].tolist() == [0, 2]
 
 
 def test_values_that_press_on_an_end_move_it_or_are_refused():
-    fitted, fixed = Support("red", 5, -1.0, None), Support("red", 5, -1.0, 1.0)
+    fitted, fixed = Support("red", 5, -1.0, None, 0.01), Support("red", 5, -1.0, 1.0, 0.01)
     for support in (fitted, fixed):
         assert support.watch(torch.tensor([-0.5]), torch.tensor([1.3]), None) == 1
         support.make_room(1.0)  # an untrained critic proves nothing

@@ -12,7 +12,7 @@ from benchmarl.ops.distributional import returns_so_far
 from benchmarl.ops.reductions import weighted_mean
 
 _ROOM = 0.25  # beyond the returns seen, as a share of their range, so that the atoms seldom move
-_TOLERATED = 0.01  # the share of returns or targets that an end may cut off
+_MOST_PRESSING = 0.01  # the share of targets from which an end moves out
 _NEAR = 0.05  # to an end, as a share of the support
 
 
@@ -23,9 +23,11 @@ class Support(nn.Module):
     span: Tensor  # the ends that the returns ask for, before any scaling of rewards
     _pressing: Tensor  # the shares of targets that press on each end, summed, and their count
 
-    def __init__(self, group: str, size: int, low: float | None, high: float | None) -> None:
+    def __init__(
+        self, group: str, size: int, low: float | None, high: float | None, tolerated: float
+    ) -> None:
         super().__init__()
-        self.group, self.low, self.high = group, low, high
+        self.group, self.low, self.high, self.tolerated = group, low, high, tolerated
         fitted = None in (low, high)
         self.register_buffer("atoms", torch.empty(size), persistent=fitted)
         self.register_buffer("span", torch.tensor([math.inf, -math.inf]), persistent=fitted)
@@ -70,12 +72,12 @@ class Support(nn.Module):
         """After an iteration's updates: values may outgrow the returns that exploration earns."""
         *sums, count = torch.tensor(ranks.of_all(self._pressing.tolist())).sum(0).tolist()
         self._pressing.zero_()
-        below, above = (total / max(count, 1) for total in sums)
+        below, above = (min(total / max(count, 1), 1.0) for total in sums)
         self._refuse_cuts(below, above)
         low, high = (self.atoms[[0, -1]] * scale).tolist()
-        if below > _TOLERATED:
+        if below > _MOST_PRESSING:
             self.span[0] = low - _ROOM * (high - low)
-        if above > _TOLERATED:
+        if above > _MOST_PRESSING:
             self.span[1] = high + _ROOM * (high - low)
 
     def _cover(self, lowest: float, highest: float) -> None:
@@ -99,7 +101,7 @@ class Support(nn.Module):
 
     def _refuse_cuts(self, below: float, above: float) -> None:
         for name, end, own in (("v_min", self.low, below), ("v_max", self.high, above)):
-            if end is not None and (share := max(ranks.of_all(own))) > _TOLERATED:
+            if end is not None and (share := max(ranks.of_all(own))) > self.tolerated:
                 raise UsageError(
                     f"algorithm.{name} is {end:g}, which cuts off {share:.0%} of the discounted "
                     f"returns of group '{self.group}'. Set it to null, so that it fits them."

@@ -35,6 +35,9 @@ logit_penalty: 0.001
 gumbel_temperature: 1.0
 # With discrete actions: round the relaxed action to one-hot, and keep its gradient. (true or false)
 gumbel_hard: false
+# The share of returns that a given v_min or v_max may cut off before the run stops. (a number from
+# 0 to 1)
+max_clipped_share: 0.01
 # Features between the critic's model and its logits; null takes the model's outputs. (a whole
 # number, at least 2, or null)
 head_width: 64
