@@ -41,8 +41,9 @@ def _replaced(node: State, texts: Mapping[str, str]) -> State:
         for old, new in texts.items():
             text = text.replace(old, new)
         result = text
-    elif type(node) is dict:
+    elif isinstance(node, dict) and type(node) is dict:
         result = {key: _replaced(one, texts) for key, one in node.items()}
-    elif type(node) is list or type(node) is tuple:
-        result = type(node)(_replaced(one, texts) for one in node)
+    elif isinstance(node, list | tuple) and type(node) in (list, tuple):
+        items = [_replaced(one, texts) for one in node]
+        result = items if isinstance(node, list) else tuple(items)
     return cast(State, result)

@@ -159,9 +159,9 @@ def _for_omegaconf(value: object, place: Place) -> object:
 
 def _mapped(node: Node, change: Callable[[object, Place], object], place: Place = ()) -> Node:
     result: object
-    if type(node) is dict:
+    if isinstance(node, dict) and type(node) is dict:  # a subclass is an object of the user's
         result = {key: _mapped(one, change, (*place, key)) for key, one in node.items()}
-    elif type(node) is list:
+    elif isinstance(node, list) and type(node) is list:
         result = [_mapped(one, change, (*place, index)) for index, one in enumerate(node)]
     else:
         result = change(node, place)

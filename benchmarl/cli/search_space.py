@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from importlib import metadata
+from typing import cast
 
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 
@@ -67,11 +68,12 @@ def _samples(override: Override) -> list[str]:
     if not override.is_sweep_override():
         return [str(override.input_line)]
     if isinstance(sweep, IntervalSweep):
-        margin = 0 if isinstance(sweep.start, int) else (sweep.end - sweep.start) * _JUST_INSIDE
-        values = [str(sweep.start + margin), str(sweep.end - margin)]
+        start, end = cast(tuple[float, float], (sweep.start, sweep.end))
+        margin = 0 if isinstance(start, int) else (end - start) * _JUST_INSIDE
+        values = [str(start + margin), str(end - margin)]
     elif isinstance(sweep, RangeSweep):  # Optuna also draws the stop
-        steps = (sweep.stop - sweep.start) // sweep.step
-        values = [str(sweep.start), str(sweep.start + steps * sweep.step)]
+        start, stop = cast(tuple[float, float], (sweep.start, sweep.stop))
+        values = [str(start), str(start + (stop - start) // sweep.step * sweep.step)]
     else:
         values = [*override.sweep_string_iterator()]
     return [f"{override.get_key_element()}={value}" for value in values]

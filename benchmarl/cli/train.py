@@ -28,6 +28,7 @@ from benchmarl.experiment import Experiment
 from benchmarl.experiment.opponents.setting import SECTION as OPPONENTS
 from benchmarl.hydra_config import _run_settings
 
+_SWEEPABLE = ("algorithm", "task", "model", "critic_model")
 _WRITE_NOTHING = ("hydra.run.dir=.", "hydra.output_subdir=null", "hydra/job_logging=disabled")
 
 
@@ -49,6 +50,7 @@ def train(arguments: Sequence[str]) -> None:
     arguments = _with_players_spelled_out(arguments)
     if not {"-m", "--multirun"}.isdisjoint(arguments):
         ranks.refuse("a sweep")
+        arguments = _with_swept_groups_open(arguments)
     if ranks.own():
         # Overrides must stand together, and the last one for a key wins.
         overrides = [at for at, one in enumerate(arguments) if "=" in one and one[0] != "-"]
@@ -149,6 +151,17 @@ def _with_players_spelled_out(arguments: Sequence[str]) -> list[str]:
             argument.replace("=", ".player=", 1) if is_bare and has_options else argument
         )
     return spelled
+
+
+def _with_swept_groups_open(arguments: Sequence[str]) -> list[str]:
+    """Hydra first composes a sweep without its swept groups. Each job's keys are checked later."""
+    choices = (one.partition("=") for one in arguments)
+    swept = tuple(
+        f"{key.rpartition('@')[2]}."
+        for key, _, value in choices
+        if key.rpartition("@")[2] in _SWEEPABLE and ("," in value or "(" in value)
+    )
+    return [f"++{one}" if one.startswith(swept) and "=" in one else one for one in arguments]
 
 
 def _with_absolute_config_path(arguments: Sequence[str]) -> list[str]:

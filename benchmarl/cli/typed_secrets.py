@@ -46,7 +46,7 @@ def argument_without_secrets(argument: str, position: int) -> str:
     hidden = without_secrets(given, f"argument {position}", key)
     if hidden == given:
         return argument
-    texts = [Override._get_value_element_as_str(_quoted(one)) for one in hidden]  # type: ignore[arg-type]
+    texts = [Override._get_value_element_as_str(_quoted(one)) for one in hidden]
     return f"{argument.partition('=')[0]}={','.join(texts)}"
 
 

@@ -9,11 +9,14 @@ from pathlib import Path
 import pytest
 
 from benchmarl import load_policy
-from benchmarl._core.secrets import masked, redacted
+from benchmarl._core.secrets import is_secret_name, masked, redacted
+from benchmarl._core.settings import field_names, is_ours
 from benchmarl._core.yaml_files import read_yaml, to_yaml
-from benchmarl.environments import task_from_env
+from benchmarl.algorithms import algorithm_config_registry
+from benchmarl.environments import task_config_registry, task_from_env
 from benchmarl.experiment import Experiment, ExperimentConfig
-from tests.support import TINY, TINY_ARGUMENTS, train
+from benchmarl.models import model_config_registry
+from tests.support import BUILT_IN_TASKS, TINY, TINY_ARGUMENTS, train
 
 TOKEN, ROTATED = "hunter2-first", "hunter2-second"
 GAME = """\
@@ -202,3 +205,14 @@ def test_messages_show_no_secret(refusal):
         "401 for *** with {'password': ***}"
     )
     assert "pa(ss" not in refusal(*TRAIN, "+task.kwargs.password=pa(ss word")
+
+
+def test_no_built_in_setting_passes_for_a_secret():
+    configs = [
+        ExperimentConfig,
+        *algorithm_config_registry.values(),
+        *model_config_registry.values(),
+    ]
+    names = [name for config in configs if is_ours(config) for name in field_names(config)]
+    names += [name for task in BUILT_IN_TASKS for name in task_config_registry[task]._defaults()]
+    assert not [name for name in names if is_secret_name(name)]

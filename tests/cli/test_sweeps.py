@@ -151,3 +151,14 @@ def test_a_search_s_storage_works_or_is_refused(benchmarl, refusal):
         assert Path("trials.db").exists()
     else:
         assert "pip install 'sqlalchemy<2'" in refusal(*search)
+
+
+def test_a_value_under_a_swept_group_reaches_every_job(benchmarl, refusal):
+    tasks = ["algorithm=iql", "task=vmas/balance,vmas/navigation"]
+    assert "Did you mean 'max_steps'?" in refusal("-m", *tasks, "task.max_step=3")
+    algorithms = ["algorithm=iql,vdn", "task=toy/identity", "hydra.sweep.dir=sweep"]
+    benchmarl("-m", *algorithms, "algorithm.n_step=2", *TINY_ARGUMENTS)
+    assert [read_yaml(one / "config.yaml")["algorithm"]["n_step"] for one in run_folders()] == [
+        2,
+        2,
+    ]
