@@ -270,7 +270,7 @@ def test_resume_takes_changes_and_refuses_those_that_do_not_fit(benchmarl, refus
     assert "model.num_cells is [3]" in refusal("resume", folder, "model.num_cells=[3]")
     assert "algorithm cannot change" in refusal("resume", folder, "algorithm=qmix")
     assert "'max_n_frames'?" in refusal("resume", folder, "experiment.max_n_frame=48")
-    assert "no part '0'" in refusal("resume", folder, "model.num_cells.0=3")
+    assert "no part '1'" in refusal("resume", folder, "model.num_cells.1=3")
     assert "amsgrad is True" in refusal(
         "resume", folder, "experiment.adam_extra_kwargs.amsgrad=true"
     )
