@@ -54,7 +54,8 @@ def _lasting(states: Iterable[Mapping[str, object]]) -> list[object]:
         value
         for state in states
         for name, value in state.items()
-        if not (is_lazy(value) or any(part in name for part in _OF_ONE_EPISODE))
+        if not (isinstance(value, torch.Tensor) and is_lazy(value))
+        if not any(part in name for part in _OF_ONE_EPISODE)
     ]
 
 

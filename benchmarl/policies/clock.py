@@ -49,7 +49,7 @@ class Clock:
 
     def advanced(self, present: np.ndarray, told: np.ndarray | None) -> Self:
         """After a call with `present` ``[rows, groups]``. The caller may have `told` steps."""
-        cast, is_empty = self.cast, ~present.any(1)
+        cast, is_empty = self.cast, np.asarray(~present.any(1))
         repeats = (present & self.acted).any(1)
         begins = repeats | is_empty | ~self.acted.any(1) if told is None else told > self.step
         before = np.where(begins[:, None], self.acted, self.before)
@@ -66,7 +66,7 @@ class Clock:
 
     def _check_sure(self, doubtful: np.ndarray) -> None:
         if doubtful.any():
-            name = self.cast.names[doubtful.any(0).argmax()]
+            name = self.cast.names[int(doubtful.any(0).argmax())]
             raise UsageError(
                 f"Group '{name}' has a memory that runs on while it is absent, and the calls "
                 "do not tell how many steps it has missed. Pass step=N to every act(), counting "
