@@ -15,7 +15,7 @@ Document: TypeAlias = dict[str, Plain]
 # one of its fields, so that users' subclasses are found too.
 _CONFIGS_OF_1: dict[str, Document] = {
     "preactivation_penalty": {"saturation_penalty": 0.0},
-    "n_atoms": {"head_width": None},
+    "n_atoms": {"head_width": None, "max_clipped_share": 1.0},
 }
 _SUBSTRATES_WITH_SIDES = ("RUNNING_WITH_SCISSORS", "PAINTBALL", "PREDATOR_PREY", "HIDDEN_AGENDA")
 # VMAS ignores these settings. Other values than those it acts on are refused.
