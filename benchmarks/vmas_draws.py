@@ -3,6 +3,7 @@
     python benchmarks/vmas_draws.py [TASK ...]
 
 It shows a value that VMAS alone shares between the copies, and one that they still share here.
+`ball_passage` shows `passages_to_place`, a list that its reset leaves behind and nothing reads.
 """
 
 import argparse

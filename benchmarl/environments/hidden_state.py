@@ -184,6 +184,7 @@ def _attributes(value: object) -> Mapping[str, object]:
             if isinstance(slot, types.MemberDescriptorType):
                 with contextlib.suppress(AttributeError):  # it is empty
                     fields[name] = slot.__get__(value)
+    fields.pop("_skip_agent_selection", None)  # PettingZoo leaves it behind at an episode's end
     if isinstance(value, torch.nn.Module):
         is_env = isinstance(value, EnvBase)
         return {

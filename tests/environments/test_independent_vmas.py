@@ -190,7 +190,7 @@ class ByPlace(InPython):
         (SmallShare, Way.RESET_IN_TURN, ""),
         (AtBuild, Way.WORLD_PER_COPY, "one draw decides unseen in all copies"),
         (Gusts, Way.WORLD_PER_COPY, "one draw decides a reward in all copies"),
-        (ResetsAll, Way.WORLD_PER_COPY, "a reset of one copy changes an observation in the others"),
+        (ResetsAll, Way.WORLD_PER_COPY, "a reset of one copy changes goal in the others"),
         (KeepsItsGoal, Way.WORLD_PER_COPY, "only a reset of all copies draws goal anew"),
     ],
 )

@@ -61,12 +61,12 @@ class GoalPerCopy:
         return rows
 
 
-def combined(join: Callable[[Sequence[Tensor]], Tensor], trees: Sequence[object]) -> object:
+def combined(join: Callable[[list[Tensor]], Tensor], trees: Sequence[object]) -> object:
     """Joins the tensors that stand at the same place in like lists and dicts."""
     if isinstance(first := trees[0], Mapping):
         return {key: combined(join, [one[key] for one in trees]) for key in first}  # type: ignore[index]
     if isinstance(first, list | tuple):
-        return [combined(join, parts) for parts in zip(*trees, strict=True)]  # type: ignore[call-overload]
+        return [combined(join, parts) for parts in zip(*trees, strict=True)]
     return None if first is None else join(trees)  # type: ignore[arg-type]
 
 

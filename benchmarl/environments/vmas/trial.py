@@ -30,6 +30,7 @@ _STEPS = 3
 # Variance between builds over that within them. It is near 1 if the copies draw apart, and passes
 # this if a sixth of a value's variance is shared.
 _MOST_F_RATIO = 8
+_SEEN = "an observation"
 _IGNORED = re.compile(r"color|/state$")  # a generator's state is its only field
 
 
@@ -101,12 +102,16 @@ class Trial:
         with RandomStream(0):
             if getattr(self._seeded(0).scenario.done, "__func__", None) is BaseScenario.done:
                 return None
-        few = max(self._copies // 4, 1)  # a loop that redraws until all fit may touch a few others
-        untouched, touched = (self._after_resets(indices, steps=1) for indices in ([], [0]))
-        for name, rows in _changed(untouched, touched).items():
-            if rows > few:
-                return f"a reset of one copy changes {_label(name)} in the others"
-        first, after_all, after_each = map(self._after_resets, ([], [None], range(self._copies)))
+        few = max(self._copies // 4, 1)
+        first, after_one, after_all, after_each = map(
+            self._after_resets, ([], [0], [None], range(self._copies))
+        )
+        # The change must also outlast a step, or it is only to a cache. One that shows only after
+        # the step comes from rounding, or from draws that fall to other copies.
+        at_once = [name for name, rows in _changed(first, after_one).items() if rows > few]
+        later = _changed(*(self._after_resets(indices, steps=1) for indices in ([], [0])))
+        if at_once and max(later.values(), default=0) > few:
+            return f"a reset of one copy changes {_label(at_once[0])} in the others"
         redrawn = _changed(first, after_each)
         for name, rows in _changed(first, after_all).items():
             if rows > few and name not in redrawn:
@@ -129,7 +134,11 @@ class Trial:
             for index in indices:
                 _ = env.reset() if index is None else env.reset_at(index)
             seed_own_generators(env, 1)
-            return _play(env, steps) | _state(snapshots, self._copies)
+            values = _play(env, steps)
+            values.update(
+                _flat(env.get_from_scenario(True, False, False, False), _SEEN, self._copies)
+            )
+            return _state(snapshots, self._copies) | values
 
     def _seeded(self, seed: int, copies: int | None = None) -> "Environment":
         env = self._build(copies or self._copies, seed)
@@ -176,7 +185,7 @@ def _play(env: "Environment", steps: int, seed: int = 0) -> Values:
     values: Values = {}
     for step in range(steps):
         observations, rewards, *_ = env.step([one.clone() for one in actions])
-        for name, data in (("an observation", observations), ("a reward", rewards)):
+        for name, data in ((_SEEN, observations), ("a reward", rewards)):
             values.update(_flat(data, f"{name}/{step}", env.num_envs))
     return values
 
