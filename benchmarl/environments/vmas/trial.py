@@ -133,6 +133,8 @@ class Trial:
             env.reset()
             for index in indices:
                 _ = env.reset() if index is None else env.reset_at(index)
+            for entity in env.world.entities:  # as any reset does, realign the joints of all copies
+                entity.notify_observers()
             seed_own_generators(env, 1)
             values = _play(env, steps)
             values.update(
