@@ -18,7 +18,7 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-LEFT_OUT = {"dev", "docs", "meltingpot", "smacv2"}
+LEFT_OUT = {"dev", "meltingpot", "smacv2"}
 OFFLINE = {
     "WANDB_MODE": "offline",
     "WANDB_ERROR_REPORTING": "false",
@@ -48,7 +48,7 @@ SHORT = " ".join(f"experiment.{name}={value}" for name, value in SMALL.items())
 FILMED = f"{SHORT} experiment.render=true"
 BALANCE = "algorithm=mappo task=vmas/balance task.max_steps=10"
 TOY = "algorithm=ippo task=toy/identity"
-# RUN stands for the folder of the first command's run.
+# RUN stands for the folder of the first command's run, and SITE for a scratch folder.
 STEPS = {
     "train": f"benchmarl {BALANCE} {FILMED} experiment.save_folder=first "
     "experiment.loggers=[csv,tensorboard,wandb,mlflow]",
@@ -71,6 +71,7 @@ STEPS = {
     "hydra.sweeper.n_jobs=1 hydra.sweeper.storage=sqlite:///trials.db "
     "hydra.sweeper.direction=maximize experiment.lr=interval(0.001,0.01)",
     "ray": "python -c 'import ray, benchmarl.benchmark.ray_cluster'",
+    "docs": f"mkdocs build -f {shlex.quote(str(ROOT / 'mkdocs.yml'))} --site-dir SITE",
 }
 # A run goes on without its video or its compiled step, so an exit code of 0 is not enough.
 SETBACKS = ("No video", "uncompiled", "Could not write a log", "Traceback")
@@ -87,8 +88,8 @@ def install(venv: Path, python: str, resolution: str) -> None:
 
 
 def passes(command: str, venv: Path, folder: Path) -> bool:
-    run = next(folder.glob("first/*"), folder)
-    program, *arguments = (str(run) if one == "RUN" else one for one in shlex.split(command))
+    paths = {"RUN": next(folder.glob("first/*"), folder), "SITE": folder / "site"}
+    program, *arguments = (str(paths.get(one, one)) for one in shlex.split(command))
     environment = {**os.environ, **OFFLINE, "BENCHMARL_CACHE_DIR": str(folder / "cache")}
     environment.pop("PYTHONPATH", None)
     done = subprocess.run(
