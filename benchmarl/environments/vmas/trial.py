@@ -103,9 +103,8 @@ class Trial:
             if getattr(self._seeded(0).scenario.done, "__func__", None) is BaseScenario.done:
                 return None
         few = max(self._copies // 4, 1)
-        first, after_one, after_all, after_each = map(
-            self._after_resets, ([], [0], [None], range(self._copies))
-        )
+        resets: list[Iterable[int | None]] = [[], [0], [None], range(self._copies)]
+        first, after_one, after_all, after_each = map(self._after_resets, resets)
         # The change must also outlast a step, or it is only to a cache. One that shows only after
         # the step comes from rounding, or from draws that fall to other copies.
         at_once = [name for name, rows in _changed(first, after_one).items() if rows > few]
