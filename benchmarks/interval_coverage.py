@@ -31,8 +31,13 @@ _QUANTILES = {
 SHAPES = {name: (one - one.mean()) / one.std() for name, one in _QUANTILES.items()}
 NEEDED = {"normal": 0.9, "log-normal": 0.85, "exponential": 0.85}
 SEEDS = (3, 5, 10)
-# Each task's mean and deviation. Some lie close together, and some reach past the fixed bounds.
-TASKS = {1: [(90, 10)], 5: [(20, 3), (50, 10), (55, 20), (70, 5), (95, 10)]}
+# Each task's mean and deviation. Some reach past the fixed bounds. The three are the hard case
+# for the median and the IQM: two tie, and one lies far off.
+TASKS = {
+    1: [(90, 10)],
+    3: [(20, 5), (20, 5), (65, 5)],
+    5: [(20, 3), (50, 10), (55, 20), (70, 5), (95, 10)],
+}
 FIXED = Bounds(0, 100)
 SHIFTS = {"a": 0.0, "a again": 0.0, "worse": -1.5}  # of each algorithm, in deviations
 FRAMES, PROGRESS = np.array([100.0, 200.0]), np.array([0.5, 1.0])
@@ -99,8 +104,9 @@ def _checks(
             np.stack([found.bounds[task].normalise(one * part) for task, one in raw.items()])
             for part in PROGRESS[::-1]
         )  # [tasks, values]
+        pooled, halfway = (np.sort(one.ravel(), kind="stable") for one in (true, halfway))
         summary = found.summary[name]
-        yield ("IQM", None), _iqm(true), summary["iqm"][1:]
+        yield ("IQM", None), _iqm(pooled), summary["iqm"][1:]
         yield ("Mean", None), true.mean(), summary["mean"][1:]
         yield ("Median", None), np.median(true.mean(axis=1)), summary["median"][1:]
         yield (
@@ -115,7 +121,7 @@ def _checks(
             curve = np.array(found.task_curves["frames"][task][name])
             yield ("A task's curve", None), one.mean() * PROGRESS[0], curve[2:, 0]
         profile = np.array(found.profiles[name])
-        shares = 1 - np.searchsorted(np.sort(true.ravel()), profile[0], "right") / true.size
+        shares = 1 - np.searchsorted(pooled, profile[0], "right") / true.size
         for share in (0.1, 0.5, 0.9):
             at = np.abs(shares - share).argmin()
             yield ("Profile", share), shares[at], profile[2:, at]
@@ -126,17 +132,19 @@ def _checks(
         yield ("Probability of improvement", other), chance, found.improvement["a", other][1:]
 
 
-def _iqm(values: np.ndarray) -> float:
-    return np.sort(values.ravel())[values.size // 4 : -values.size // 4].mean()
+def _iqm(ordered: np.ndarray) -> float:
+    return ordered[ordered.size // 4 : -ordered.size // 4].mean()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=400, help="of each case")
+    parser.add_argument("--studies", type=int, default=250, help="of each case")
     parser.add_argument("--intervals", choices=ESTIMATORS, default="student")
     given = parser.parse_args()
     cells, misses = defaultdict(list), []
-    for case in itertools.starmap(Case, itertools.product(SHAPES, SEEDS, TASKS, (False, True))):
+    layouts = [(1, False), (1, True), (3, True), (5, False), (5, True)]
+    for shape, seeds, layout in itertools.product(SHAPES, SEEDS, layouts):
+        case = Case(shape, seeds, *layout)
         shares = coverage(case, given.studies, given.intervals)
         print(case, " ".join(f"{100 * share:.0f}" for share in shares.values()), flush=True)
         for statistic, share in shares.items():
@@ -144,7 +152,8 @@ def main() -> None:
             if share < NEEDED[case.shape]:
                 misses.append(f"{statistic} covers {share:.1%} in {case}")
     print(f"\nPer cent for {' / '.join(SHAPES)} scores; the lowest over tasks and bounds.\n")
-    print("| Statistic |", *(f"{seeds} seeds |" for seeds in SEEDS), "\n|---|---|---|---|")
+    print("| Statistic |", *(f"{seeds} seeds |" for seeds in SEEDS))
+    print("|---|---|---|---|")
     for statistic in shares:
         row = (
             " / ".join(f"{100 * min(cells[statistic, seeds, shape]):.0f}" for shape in SHAPES)

@@ -4,6 +4,7 @@ A resample is a row of weights over the runs, so every statistic is a product wi
 them. Each task has the same total weight, however many runs it has.
 """
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -58,7 +59,7 @@ class Strata:
         value = statistic(self.weights[None])[0]
         if self.sizes.min() == 1:
             return around(value, np.nan)
-        weights = np.concatenate([*self.resampled(RESAMPLES)])
+        weights = _resamples(tuple(self.sizes), self._stream)
         samples = statistic(weights)
         errors = samples - samples.mean(axis=0)
         # A run's influence is how the statistic moves with the times that the run is drawn.
@@ -68,6 +69,12 @@ class Strata:
         unbiased = (self.sizes / (self.sizes - 1))[:, None]
         margin = welch_margin(shares * unbiased * errors.var(axis=0), self.sizes)
         return around(value, margin + np.abs(samples.mean(axis=0) - value))
+
+
+@functools.lru_cache(maxsize=4)
+def _resamples(sizes: tuple[int, ...], stream: int) -> np.ndarray:
+    """[resamples, runs]. Most of a report's lines have the same sizes."""
+    return np.concatenate([*Strata(sizes, stream).resampled(RESAMPLES)])
 
 
 def around(values: np.ndarray, margin: np.ndarray | float) -> np.ndarray:

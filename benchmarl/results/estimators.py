@@ -41,7 +41,7 @@ class Estimator:
     def iqm_curve(self, by_task: ByTask) -> np.ndarray:
         """[3, points]"""
         strata, values = _stratified(by_task)
-        return strata.student(_iqms(values))
+        return _with_whole_quarters(strata.student(_iqms(values)), strata, values)
 
     def profile(self, by_task: ByTask, thresholds: np.ndarray) -> np.ndarray:
         """The share of runs that score above each threshold, as [3, thresholds]."""
@@ -66,8 +66,8 @@ class Estimator:
         table = strata.student(_all_four(strata, scores))  # [3, statistics]
         columns = [one[:, None] for one in by_task]
         table[:, 1:2] = around(table[0, 1:2], _margin_of_mean(columns))
-        if len(by_task) < 3:  # the median is the mean
-            table[:, 2] = table[:, 1]
+        table[:, :1] = _with_whole_quarters(table[:, :1], strata, scores[:, None])
+        table[:, 2] = _with_ties(table[:, 2], columns) if len(by_task) > 2 else table[:, 1]
         # Runs above 1 show no shortfall, though the next may. So their spread counts unclipped.
         at_risk = [one if _may_fall_short(one) else 0 * one for one in columns]
         table[:, 3:] = np.maximum(around(table[0, 3:], _margin_of_mean(at_risk)), 0)
@@ -134,6 +134,28 @@ def _margin_of_mean(by_task: ByTask) -> np.ndarray | float:
     return welch_margin(variances / len(by_task) ** 2, sizes)
 
 
+def _with_whole_quarters(iqms: np.ndarray, strata: Strata, values: np.ndarray) -> np.ndarray:
+    """The true IQM drops exact quarters. Where tasks lie far apart, rounding those is a bias."""
+    shift = np.concatenate([_iqm(strata.weights[None], one, 0.25) for one in values.T]) - iqms[0]
+    return iqms + np.stack([0 * shift, np.minimum(shift, 0), np.maximum(shift, 0)])
+
+
+def _with_ties(median: np.ndarray, by_task: ByTask) -> np.ndarray:
+    """Of tasks that truly tie, chance picks the middle one. So each end covers their mean too."""
+    value, low, high = median
+    if np.isnan(low):
+        return median
+    means = np.array([one.mean() for one in by_task])
+    margins = np.hstack([_margin_of_mean([one]) for one in by_task])
+    may_tie = np.abs(means - value) <= margins + (high - value)
+    ranks, middle = means.argsort().argsort(), (len(means) - 1) / 2
+    for side, sign in ((ranks < middle + 1, -1), (ranks > middle - 1, 1)):
+        if tied := [by_task[task] for task in np.flatnonzero(side & may_tie)]:
+            end = means[side & may_tie].mean() + sign * np.max(_margin_of_mean(tied))
+            low, high = min(low, end), max(high, end)
+    return np.array([value, low, high])
+
+
 def _may_fall_short(scores: np.ndarray) -> bool:
     """Whether the prediction interval for one more run reaches below 1."""
     if (count := len(scores)) == 1:
@@ -155,9 +177,9 @@ def _iqms(values: np.ndarray) -> OfWeights:
     return lambda weights: np.stack([_iqm(weights, one) for one in values.T], axis=1)
 
 
-def _iqm(weights: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """The mean without the lowest and highest quarter, which is rounded down to whole runs."""
-    order, cut = np.argsort(scores), (len(scores) // 4) / len(scores)
+def _iqm(weights: np.ndarray, scores: np.ndarray, cut: float | None = None) -> np.ndarray:
+    """The mean without the lowest and highest quarter, by default rounded down to whole runs."""
+    order, cut = np.argsort(scores), cut or (len(scores) // 4) / len(scores)
     ranked = scores[order]
     # The kept weight up to each run. Summing by parts spares taking its differences.
     kept = np.clip(np.cumsum(weights[:, order], axis=1), cut, 1 - cut) - cut

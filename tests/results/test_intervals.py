@@ -30,6 +30,18 @@ def test_the_mean_over_two_tasks_has_welchs_interval():
     assert Estimator().aggregates([first, second])["mean"][1:] == pytest.approx((low / 2, high / 2))
 
 
+def test_the_iqms_interval_allows_for_the_rounding_of_its_quarters():
+    value, low, high = Estimator().aggregates([np.zeros(3), np.zeros(3), np.ones(3)])["iqm"]
+    assert (value, low, high) == pytest.approx((1 / 5, 1 / 6, 1 / 5))
+
+
+def test_the_medians_interval_allows_for_tasks_that_tie():
+    tied = [np.array([0.1, 0.2, 0.3]), np.array([0.249, 0.25, 0.251])]
+    median = Estimator().aggregates([*tied, np.array([0.9, 0.91, 0.92])])["median"]
+    assert median.ci_low <= Estimator().aggregates(tied)["mean"].ci_low + 1e-9
+    assert median.value == pytest.approx(0.25) and median.ci_high < 0.9
+
+
 def test_a_profile_has_clopper_and_pearsons_interval():
     found = Estimator().profile([np.array([1, 2, 3]), np.array([2, 3, 4])], np.array([0, 2, 3, 4]))
     expected = [stats.binomtest(above, 6).proportion_ci() for above in (6, 3, 1, 0)]
