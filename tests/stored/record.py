@@ -61,7 +61,7 @@ def prioritised_grid(seed):
     Path("study.yaml").write_text(to_yaml(study))
     (cell,), shelf = read_study(Path("study.yaml"), {}).cells, Shelf(Path.cwd())
     training.complete(cell, shelf)
-    return shelf.same_run(cell).folder
+    return shelf.runs_of(cell)[0].folder
 
 
 def recurrent_spaces(seed):
@@ -75,14 +75,15 @@ def mixed_ensemble(seed):
     algorithm = EnsembleAlgorithmConfig({"a": MappoConfig(), "b": IsacConfig()})
     model = EnsembleModelConfig({"a": MlpConfig([4]), "b": LstmConfig(**MEMORY)})
     settings = {**SMALL, "opponents": {"c": "random"}, "rnn_sequence_length": 3, "rnn_burn_in": 1}
-    settings |= {"model": model, "critic_model": MlpConfig([4])}
+    settings |= {"model": model, "critic_model": MlpConfig([4]), "cooperative": True}
     return train(algorithm, task_from_env(Harbour), seed=seed, **settings).folder_name
 
 
 def opponents(seed):
     pool = {"player": "self", "snapshot_interval": 12, "latest_share": 0.0}
     players = {"b": pool, "c": {"player": "mixed_ensemble", "group": "b", "policy": "best"}}
-    return train("ippo", task_from_env(Harbour), seed=seed, opponents=players, **SMALL).folder_name
+    settings = {**SMALL, "opponents": players, "cooperative": True}  # or the latest is the best
+    return train("ippo", task_from_env(Harbour), seed=seed, **settings).folder_name
 
 
 def observations_for(name, agents):
