@@ -108,6 +108,7 @@ def return_distribution(seed: int) -> Finding:
         Mad3pgConfig(n_atoms=7, v_min=-3, v_max=3),
         seed,
         max_n_frames=5000,
+        lr_schedule="linear",  # or the last minibatches' noise would stay in the answer
         off_policy_init_random_frames=5000,
         prefer_continuous_actions=False,
     )
