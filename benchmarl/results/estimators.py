@@ -150,7 +150,7 @@ def _with_ties(median: np.ndarray, by_task: ByTask) -> np.ndarray:
     may_tie = np.abs(means - value) <= margins + (high - value)
     ranks, middle = means.argsort().argsort(), (len(means) - 1) / 2
     for side, sign in ((ranks < middle + 1, -1), (ranks > middle - 1, 1)):
-        if tied := [by_task[task] for task in np.flatnonzero(side & may_tie)]:
+        if tied := [by_task[task] for task in np.flatnonzero(side & may_tie).tolist()]:
             end = means[side & may_tie].mean() + sign * np.max(_margin_of_mean(tied))
             low, high = min(low, end), max(high, end)
     return np.array([value, low, high])
