@@ -5,7 +5,6 @@ that defines an environment also lists the seeds.
 """
 
 import contextlib
-import dataclasses
 import dis
 import functools
 import hashlib
@@ -20,16 +19,16 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from importlib import metadata
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import numpy as np
 import torch
 
+from benchmarl._core.live_state import ATTRIBUTE_LOADS, Writes
+from benchmarl._core.secrets import masked_value
+
 # Any run uses these, and config.yaml lists their versions apart.
 _LIBRARIES = {"benchmarl", "torch", "torchrl", "tensordict", "numpy", "scipy", "typing_extensions"}
-_MUTATORS = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault"}
-_MUTATORS |= {"pop", "popleft", "popitem", "remove", "discard", "clear", "sort", "fill"}
-_STORES = {"STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR", "STORE_GLOBAL", "STORE_DEREF"}
 _GYMNASIUM_ID = re.compile(r"([\w.]+):([\w./-]+-v\d+)")
 _METHODS = (types.FunctionType, staticmethod, classmethod, property)
 _SET_BY_TORCHRL = {"_inplace_update", "_batch_locked", "_device", "_cache_in_keys"}
@@ -42,11 +41,12 @@ def digests(roots: Iterable[object]) -> dict[str, str]:
 
     Comments, docstrings, layout and the definitions that `roots` never name do not count.
     """
-    roots, names = list(roots), _Names()
+    roots, writes = list(roots), Writes()
+    read: set[str] = set()
     while True:  # which attributes count depends on all the code that is reached
-        known = (len(names.read), len(names.written))
-        walk = _Walk(roots, names)
-        if known == (len(names.read), len(names.written)):
+        known = (len(read), len(writes))
+        walk = _Walk(roots, read, writes)
+        if known == (len(read), len(writes)):
             break
     found = {name: _hashed(sorted(parts)) for name, parts in walk.parts.items()}
     return dict(sorted((found | package_versions(walk.packages)).items()))
@@ -57,17 +57,11 @@ def package_versions(modules: Iterable[str]) -> dict[str, str]:
     return {module: version for module in modules if (version := _version(module))}
 
 
-@dataclasses.dataclass
-class _Names:
-    read: set[str] = dataclasses.field(default_factory=set)
-    written: set[str] = dataclasses.field(default_factory=set)  # counters and caches: not code
-
-
 class _Walk:
-    def __init__(self, roots: list[object], names: _Names) -> None:
+    def __init__(self, roots: list[object], read: set[str], writes: Writes) -> None:
         self.parts: defaultdict[str, set[str]] = defaultdict(set)
         self.packages: set[str] = set()
-        self._names = names
+        self._read, self._writes = read, writes
         self._seen: dict[int, object] = {}
         self._waiting: deque[type | types.FunctionType | types.ModuleType] = deque()
         self._value(roots)
@@ -94,19 +88,21 @@ class _Walk:
             self._follow(value)
         if value is None or isinstance(value, str | bytes | numbers.Number | range | slice):
             return str(value) if isinstance(value, np.generic) else repr(value)
-        if depth <= 0:
+        if depth <= 0 or self._writes.mutates(value):
             return type(value).__name__
         if isinstance(value, torch.Tensor):
             value = value.detach().cpu().double().numpy()
         if isinstance(value, np.ndarray):
             items = inner(value.tolist()) if value.dtype == object else value.tobytes()
             return value.shape, _hashed(items)
-        if isinstance(value, Mapping):
-            is_ours = isinstance(value, dict | types.MappingProxyType)  # os.environ is not
-            return [(inner(key), inner(one)) for key, one in value.items()] if is_ours else None
+        if _is_hydras(value):
+            return repr(value)
+        if isinstance(value, dict | types.MappingProxyType):  # not os.environ
+            entries = ((key, masked_value(one, key)) for key, one in value.items() if key != "seed")
+            return [(inner(key), inner(one)) for key, one in entries]
         if isinstance(value, set | frozenset):
             return sorted(repr(inner(one)) for one in value)
-        if isinstance(value, list | tuple):
+        if isinstance(value, list | tuple | deque):
             return [] if value is sys.argv else [inner(one) for one in value]
         return inner(type(value)), inner(self._parts_of(value))
 
@@ -123,10 +119,17 @@ class _Walk:
         if "__wrapped__" in attributes:
             return attributes["__wrapped__"]
         module = type(value).__module__
-        holds_settings = module in ("argparse", "types") or module.startswith("gymnasium.spaces")
-        if holds_settings or _is_users(module):
-            read = self._names.read - self._names.written
-            return {name: one for name, one in attributes.items() if name in read}
+        if module.startswith("gymnasium.spaces"):
+            return repr(value)
+        if module.startswith("scipy.stats") and "dist" in attributes:
+            return attributes["dist"].name, attributes["args"], attributes["kwds"]
+        if isinstance(value, torch.distributions.Distribution):
+            return {name: getattr(value, name) for name in value.arg_constraints}
+        if isinstance(value, PurePath):
+            return value.name  # the rest differs between machines
+        if _holds_settings(value):
+            constants = (name for name in attributes if not self._writes.changes(value, name))
+            return {name: attributes[name] for name in constants if name in self._read}
         return None
 
     def _reach(self, one: type | types.FunctionType | types.ModuleType) -> None:
@@ -146,7 +149,7 @@ class _Walk:
         spec = getattr(sys.modules.get("gymnasium"), "registry", {}).get(text)
         if spec is not None and isinstance(spec.entry_point, str):
             module, _, name = spec.entry_point.partition(":")
-            self._names.read.add(name)
+            self._read.add(name)
             self._import(module, None)
         elif spec is not None:
             self._value(spec.entry_point)
@@ -162,7 +165,7 @@ class _Walk:
 
     def _class(self, cls: type) -> object:
         members = {
-            name: self._member(name, one)
+            name: self._member(cls, name, one)
             for name, one in sorted(vars(cls).items())
             if isinstance(one, _METHODS) or not self._is_added_by_others(name)
         }
@@ -170,78 +173,98 @@ class _Walk:
 
     def _is_added_by_others(self, name: str) -> bool:
         """Python, decorators and base classes keep private values on a class."""
-        is_unread = name.startswith("_") and name not in self._names.read
+        is_unread = name.startswith("_") and name not in self._read
         return is_unread or name.startswith("__") or name in _SET_BY_TORCHRL
 
     def _attributes(self, module: types.ModuleType) -> object:
-        used = sorted(name for name in vars(module).keys() & self._names.read if name[:2] != "__")
-        return {name: self._member(name, vars(module)[name]) for name in used}
+        used = sorted(name for name in vars(module).keys() & self._read if name[:2] != "__")
+        return {name: self._member(vars(module), name, vars(module)[name]) for name in used}
 
     def _function(self, function: types.FunctionType) -> object:
-        code, scope = function.__code__, function.__globals__
-        loaded: dict[str, object] = {}
-        instructions = list(self._instructions(code, scope, loaded))
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # not assigned yet
-                loaded[name] = cell.cell_contents
-        named = {name: self._member(name, one) for name, one in sorted(loaded.items())}
+        instructions = list(self._instructions(function, function.__code__))
         defaults = self._value([function.__defaults__, function.__kwdefaults__])
-        return function.__qualname__, instructions, named, defaults
+        return function.__qualname__, instructions, defaults
 
-    def _instructions(
-        self, code: types.CodeType, scope: dict[str, object], loaded: dict[str, object]
-    ) -> Iterator[object]:
-        """Without line numbers. The globals that they read are added to `loaded`."""
+    def _variable(self, function: types.FunctionType, steps: list[dis.Instruction]) -> object:
+        """What the first of these steps reads from the globals or the closure."""
+        name, free = steps[0].argval, function.__code__.co_freevars
+        owner: object
+        if steps[0].opname == "LOAD_DEREF" and name in free and function.__closure__:
+            owner = cell = function.__closure__[free.index(name)]
+            try:
+                value = cell.cell_contents
+            except ValueError:  # not assigned yet
+                return None
+        elif steps[0].opname != "LOAD_DEREF" and name in function.__globals__:
+            owner, value = function.__globals__, function.__globals__[name]
+        else:
+            return None
+        is_constant = not (self._writes.changes(owner, name) or self._writes.mutates(value))
+        has_parts = type(value) is dict or _is_hydras(value) or _holds_settings(value)
+        if is_constant and has_parts and (part := _part_read(value, steps[1:])):
+            return self._member(value, *part)
+        return self._member(owner, name, value)
+
+    def _instructions(self, function: types.FunctionType, code: types.CodeType) -> Iterator[object]:
+        """Without line numbers, and with the values that they read."""
         steps = [one for one in dis.get_instructions(code) if one.opname != "EXTENDED_ARG"]
-        self._names.read.update(code.co_names)
-        self._names.written.update(_written(steps))
+        self._read.update(code.co_names, (one for one in code.co_consts if isinstance(one, str)))
+        self._writes.add(function, steps)
         yield code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         order = {step.offset: index for index, step in enumerate(_effective(steps))}
         for index, step in enumerate(steps):
             operand = step.argval
-            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and operand in scope:
-                loaded[operand] = scope[operand]
+            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"):
+                yield self._variable(function, steps[index : index + 3])
             elif step.opname == "IMPORT_NAME":
                 module = "." * steps[index - 2].argval + operand
                 parts = [f"{module.removesuffix('.')}.{n}" for n in steps[index - 1].argval or ()]
                 for name in (module, *parts):
-                    self._import(name, str(scope.get("__package__")))
+                    self._import(name, str(function.__globals__.get("__package__")))
             if isinstance(operand, types.CodeType):
-                yield from self._instructions(operand, scope, loaded)
+                yield from self._instructions(function, operand)
             elif step.opcode in dis.hasjrel:
                 yield step.opname, sum(offset < operand for offset in order)
             elif step.offset in order:
                 constant = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else operand
                 yield step.opname, self._value(constant)
 
-    def _member(self, name: str, value: object) -> object:
-        is_state = name in self._names.written and not isinstance(value, types.ModuleType)
-        if is_state and not callable(value):
-            is_plain = value is None or type(value).__module__ in ("builtins", "numpy", "torch")
-            return None if is_plain else self._value(value)
-        return self._value(value)
+    def _member(self, owner: object, name: str, value: object) -> object:
+        """Runs that differ in their seed or in a token are seeds of one another."""
+        is_data = not (callable(value) or isinstance(value, (types.ModuleType, *_METHODS)))
+        if is_data and (self._writes.changes(owner, name) or name.lower() == "seed"):
+            return None
+        return self._value(masked_value(value, name))
+
+
+def _part_read(value: object, following: list[dis.Instruction]) -> tuple[str, object] | None:
+    """The one entry that ``args.pay`` or ``CONFIG["pay"]`` takes from all the settings there."""
+    if not following:
+        return None
+    first, *others = following
+    name = first.argval
+    if first.opname in ATTRIBUTE_LOADS and not isinstance(value, type | types.ModuleType):
+        entries = value if _is_hydras(value) else getattr(value, "__dict__", {})
+    elif first.opname == "LOAD_CONST" and others and others[0].opname == "BINARY_SUBSCR":
+        entries = value if type(value) is dict or _is_hydras(value) else {}
+    else:
+        return None
+    is_there = isinstance(entries, Mapping) and isinstance(name, str) and name in entries
+    return (name, entries[name]) if is_there else None  # type: ignore[index]
+
+
+def _holds_settings(value: object) -> bool:
+    module = type(value).__module__
+    return module in ("argparse", "types") or _is_users(module)
+
+
+def _is_hydras(value: object) -> bool:
+    return type(value).__module__.startswith("omegaconf.")
 
 
 def _effective(steps: list[dis.Instruction]) -> Iterator[dis.Instruction]:
     """The compiler adds a NOP to keep a line's number."""
     return (step for step in steps if step.opname != "NOP")
-
-
-def _written(steps: list[dis.Instruction]) -> Iterator[str]:
-    """The names in expressions such as ``CACHE[key] = x``, ``Game.count += 1`` and ``LOG.append``.
-
-    The instructions of such an expression all begin at the same place in the source.
-    """
-    chains: defaultdict[object, list[dis.Instruction]] = defaultdict(list)
-    for step in steps:
-        if step.positions:
-            chains[step.positions.lineno, step.positions.col_offset].append(step)
-    for chain in chains.values():
-        names = [one.argval for one in chain if isinstance(one.argval, str)]
-        operations = {one.opname for one in chain}
-        sets_another = "STORE_ATTR" in operations and names[0] != "self"
-        if sets_another or operations & _STORES or _MUTATORS.intersection(names[1:]):
-            yield from names
 
 
 def _module_of(one: type | types.FunctionType | types.ModuleType) -> str:

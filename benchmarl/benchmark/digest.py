@@ -2,14 +2,16 @@
 
 import functools
 import hashlib
+import inspect
 import types
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
 from benchmarl._core.secrets import masked_value
+from benchmarl.experiment import Callback
 
 _DEEPEST = 10
 _DEEPEST_OBJECT = 2  # further out lie things such as every logger of the process
@@ -58,6 +60,18 @@ def _essence(value: Any, depth: int = _DEEPEST, objects: int = _DEEPEST_OBJECT) 
         for name, one in getattr(value, "__dict__", {}).items()
         if not name.startswith("_") and name != "experiment"
     }
+    if isinstance(value, Callback) and (hidden := _hidden_arguments(value, public.values())):
+        public["_arguments"] = hidden
     if public:
         return type(value).__name__, objects and inner(public, objects=objects - 1)
     return type(value).__name__ if " at 0x" in repr(value) else repr(value)
+
+
+def _hidden_arguments(callback: Callback, public: Collection[object]) -> dict[object, object]:
+    """Those that no public attribute holds, by the names of their parameters."""
+    names = dict(enumerate(list(inspect.signature(type(callback).__init__).parameters)[1:]))
+    return {
+        names.get(key, key) if isinstance(key, int) else key: given
+        for key, given in callback._arguments.items()
+        if not any(type(one) is type(given) and one == given for one in public)
+    }

@@ -1,7 +1,7 @@
 """Hooks into a run."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 from tensordict import TensorDictBase
 
@@ -10,6 +10,15 @@ __all__ = ["Callback", "CallbackNotifier"]
 
 class Callback:
     """Override the hooks you need. `experiment` is set before any of them fires."""
+
+    _arguments: dict[object, object]
+
+    def __new__(cls, *arguments: object, **keywords: object) -> Self:
+        """A grid tells callbacks apart by their plain arguments too, wherever those are kept."""
+        callback, given = super().__new__(cls), [*enumerate(arguments), *keywords.items()]
+        plain = {key: one for key, one in given if isinstance(one, int | float | str)}
+        vars(callback)["_arguments"] = plain
+        return callback
 
     def __init__(self) -> None:
         self.experiment: Any = None

@@ -203,3 +203,13 @@ def test_a_secret_is_no_change_and_reaches_no_record_log_or_table(monkeypatch, c
 
 def relay(**anything):
     return Relay()
+
+
+def test_a_callbacks_argument_counts_under_a_private_name_but_its_counter_does_not():
+    class Scale(Callback):
+        def __init__(self, factor, token="none"):
+            self._k, self._left, self._t = factor, factor, token
+
+    used = Scale(factor=1, token="rotated")
+    used._left = 0
+    assert digest([Scale(1, "first")]) == digest([used]) != digest([Scale(-1, "first")])

@@ -176,3 +176,45 @@ def test_building_a_torchrl_environment_leaves_its_digest():
     before = digests([Fresh])
     Fresh(1, 0)
     assert digests([Fresh]) == before
+
+
+def digest_of(source, value):
+    script = {"__name__": "__main__", "VALUE": value}
+    exec(f"import argparse, collections, omegaconf, pathlib, torch\n{source}", script)
+    del script["VALUE"]
+    return digests([script["step"]])
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "rewards = {1: VALUE}\ndef step(self, a): self.rewards[a] = rewards[a]",
+        "cfg = argparse.Namespace(speed=VALUE)\ndef step(agent): agent.speed = cfg.speed",
+        "cfg = argparse.Namespace(speed=VALUE)\ndef step(self): self.cfg = cfg; self.cfg.speed",
+        "class step:\n c = {1: VALUE}\n def f(self): self.c = dict(self.c); self.c.update({})",
+        "BASE = torch.tensor(VALUE)\ndef step(r): return BASE.add(r)",
+        "MAP = pathlib.Path(f'{VALUE}.txt')\ndef step(): return MAP.read_text()",
+        "CFG = omegaconf.OmegaConf.create({'pay': VALUE})\ndef step(): return CFG.pay",
+        "NOISE = torch.distributions.Normal(0, VALUE)\ndef step(): return NOISE.sample()",
+        "QUEUE = collections.deque([VALUE])\ndef step(): return QUEUE[0]",
+    ],
+)
+def test_a_constant_counts_whatever_holds_it_or_shares_its_name(source):
+    assert digest_of(source, 1.0) == digest_of(source, 1.0) != digest_of(source, 2.0)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "args = argparse.Namespace(pay=1, out=VALUE)\ndef step(r): r.out(); return args.pay",
+        "args = argparse.Namespace(seed=VALUE)\ndef step(r): r.seed(args.seed)",
+        "CONFIG = {'pay': 1, 'lr': VALUE}\ndef step(): return CONFIG['pay']",
+        "TOKEN = f'abc{VALUE}'\ndef step(): return TOKEN",
+        "class step:\n log = [VALUE]\n def f(self): self.log.append(1)",
+        "class step:\n n = VALUE\n def f(self): type(self).n += 1",
+        "class S:\n def add(self): self.n += 1\ns = S(); s.n = VALUE\ndef step(): s.add()",
+        "LOG = {'a': [VALUE]}\ndef step(): LOG['a'].append(1)",
+    ],
+)
+def test_seeds_tokens_state_and_unread_settings_do_not_count(source):
+    assert digest_of(source, 1.0) == digest_of(source, 2.0)
