@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeVar, cast
 
 Node = TypeVar("Node")
@@ -24,6 +24,8 @@ _IN_A_VARIABLE = re.compile(r"(^|_)(token|secret|password|key|pass|pat|auth|cred
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^/\s]+(?=@)")
 _URL_ARGUMENT = re.compile(r"(?<=[?&;])([\w.-]+)=[^&;#\s'\"]+")
 _PAIR = re.compile(r"""([\w-]+)(['"]: b?|=|:)('[^']*'|"[^"]*"|[^\s,'"{}()\[\]&]+)""")
+_FLAG_OR_BEARER = re.compile(r"(--([\w-]+)[= ]|\bBearer )(?!--)\S+")
+_SHORTEST_TOKEN = 16  # under `tokens`, shorter text is a game's
 _CLASS_MARKS = ("$class", "$config", "$unstored")
 _SHORTEST_SECRET = 8  # a shorter value would be found in innocent words
 
@@ -52,19 +54,30 @@ def masked(node: Node, key: object = "") -> Node:
 def masked_value(value: object, key: object) -> object:
     """Of one number or text."""
     if isinstance(value, str):
-        if value and is_secret_name(key):
+        is_listed = len(value) >= _SHORTEST_TOKEN and is_secret_name(str(key).removesuffix("s"))
+        if value and (is_secret_name(key) or is_listed):
             return MASK
-        return _without_url_secrets(getattr(value, "template", value))
+        return _without_flag_secrets(_without_url_secrets(getattr(value, "template", value)))
     return MASK if type(value) is int and _CREDENTIAL.search(_words(key)) else value
 
 
 def was_masked(text: str, key: object) -> bool:
-    return MASK in text and masked_value(text.replace(MASK, "secret"), key) == text
+    return MASK in text and masked_value(text.replace(MASK, "x" * _SHORTEST_TOKEN), key) == text
 
 
 def inner_key(key: object, name: object) -> object:
     """The name that decides for an entry of the mapping `key`. All of `credentials` is secret."""
     return key if str(name).startswith("$") or _CREDENTIAL.search(_words(key)) else name
+
+
+def item_keys(key: object, items: Sequence[object]) -> list[object]:
+    """The name that decides for each, as in ``["--token", x]`` and ``("Authorization", x)``."""
+    keys = [key] * len(items)
+    for index, name in enumerate(items[:-1]):
+        is_a_name = isinstance(name, str) and (len(items) == 2 or name.startswith("-"))
+        if is_a_name and is_secret_name(name) and not str(items[index + 1]).startswith("--"):
+            keys[index + 1] = name
+    return keys
 
 
 def redacted(message: str) -> str:
@@ -91,9 +104,17 @@ def _masked(node: object, key: object) -> object:
             for name, one in node.items()
         }
     if isinstance(node, list | tuple):
-        items = [_masked(item, key) for item in node]
+        items = list(map(_masked, node, item_keys(key, node)))
         return items if isinstance(node, list) else tuple(items)
     return masked_value(node, key)
+
+
+def _without_flag_secrets(text: str) -> str:
+    def hide(found: re.Match[str]) -> str:
+        is_secret = is_secret_name(found[2] or "authorization") and "${" not in found[0]
+        return found[1] + MASK if is_secret else found[0]
+
+    return _FLAG_OR_BEARER.sub(hide, text)
 
 
 def _without_url_secrets(text: str) -> str:

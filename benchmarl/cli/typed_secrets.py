@@ -9,7 +9,7 @@ from typing import TypeVar, cast
 from hydra.core.override_parser.types import ChoiceSweep, Override, Quote, QuotedString
 
 from benchmarl._core.interpolation import TYPED_SECRET
-from benchmarl._core.secrets import MASK, inner_key, masked_value
+from benchmarl._core.secrets import MASK, inner_key, item_keys, masked_value
 from benchmarl.cli.arguments import parse_overrides
 from benchmarl.errors import UsageError
 
@@ -25,7 +25,8 @@ def without_secrets(node: Node, place: str, key: object = "") -> Node:
             for name, one in node.items()
         }
     elif isinstance(node, list):
-        result = [without_secrets(one, f"{place}.{at}", key) for at, one in enumerate(node)]
+        keys = item_keys(key, node)
+        result = [without_secrets(one, f"{place}.{at}", keys[at]) for at, one in enumerate(node)]
     elif MASK in str(masked_value(node, key)) and node != "???" and "${" not in str(node):
         variable = TYPED_SECRET + hashlib.sha256(place.encode()).hexdigest()[:8].upper()
         os.environ[variable], text = str(node), f"${{oc.env:{variable}}}"

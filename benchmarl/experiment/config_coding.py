@@ -20,7 +20,7 @@ from benchmarl._core.environment_text import (
 from benchmarl._core.module_places import places_outside
 from benchmarl._core.names import dotted_path, import_dotted
 from benchmarl._core.own_settings import is_own, record_as_own
-from benchmarl._core.secrets import ENV, inner_key, masked_value, was_masked
+from benchmarl._core.secrets import ENV, inner_key, item_keys, masked_value, was_masked
 from benchmarl._core.settings import Settings, check_names, field_names, field_values
 from benchmarl.environments import TaskClass
 from benchmarl.errors import UsageError
@@ -52,7 +52,9 @@ def encode(value: Any, *, mark_tuples: bool = False, key: object = "") -> Any:
             return {"$unstored": f"mapping with {type(odd[0]).__name__} keys"}
         return {encode(name): inner(one, key=inner_key(key, name)) for name, one in value.items()}
     if isinstance(value, list | tuple):
-        items = [inner(item) for item in value]
+        items = [
+            inner(one, key=name) for one, name in zip(value, item_keys(key, value), strict=True)
+        ]
         return {"$tuple": items} if mark_tuples and isinstance(value, tuple) else items
     if isinstance(value, type):
         return {"$class": dotted_path(value)}
@@ -131,7 +133,11 @@ class Decoder:
 
     def _value(self, node: Any, kind: type[Settings] | None, key: str, within: _Within) -> Any:
         if isinstance(node, list):
-            return [self._value(one, kind, f"{key}.{at}", within) for at, one in enumerate(node)]
+            names = item_keys(within.name, node)
+            return [
+                self._value(one, kind, f"{key}.{at}", within._replace(name=names[at]))
+                for at, one in enumerate(node)
+            ]
         if isinstance(node, str) and was_masked(node, within.name):
             return not_stored(node, key)
         if isinstance(node, str) and kind is ModelConfig and str(within.name).endswith("class"):

@@ -14,6 +14,7 @@ from benchmarl._core.settings import field_names, is_ours
 from benchmarl._core.yaml_files import read_yaml, to_yaml
 from benchmarl.algorithms import algorithm_config_registry
 from benchmarl.environments import task_config_registry, task_from_env
+from benchmarl.errors import UsageError
 from benchmarl.experiment import Experiment, ExperimentConfig
 from benchmarl.models import model_config_registry
 from tests.support import BUILT_IN_TASKS, TINY, TINY_ARGUMENTS, train
@@ -216,3 +217,21 @@ def test_no_built_in_setting_passes_for_a_secret():
     names = [name for config in configs if is_ours(config) for name in field_names(config)]
     names += [name for task in BUILT_IN_TASKS for name in task_config_registry[task]._defaults()]
     assert not [name for name in names if is_secret_name(name)]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        [f"--token={TOKEN}", "--fast"],
+        ["--fast", "--api-key", TOKEN],
+        [("Authorization", TOKEN)],
+        f"Bearer {TOKEN}",
+        {"tokens": [TOKEN * 2]},
+    ],
+)
+def test_a_secret_in_a_flag_a_pair_or_a_list_is_masked_and_asked_for(value):
+    task = task_from_env(ENV, kwargs={"remote": value}, max_steps=5)
+    folder = train("ippo", task, max_n_frames=12).folder_name
+    assert not files_that_leak()
+    with pytest.raises(UsageError, match="task.kwargs.remote"):
+        Experiment.reload_from_file(folder)
