@@ -7,6 +7,7 @@ from benchmarl._core.migrations import Plain
 
 Code: TypeAlias = dict[str, str]  # a module's digest or a package's version, by section and name
 BUDGETS = ("experiment.max_n_frames", "experiment.max_n_iters")
+MENDED_SINCE = "task.benchmarl"  # in the code of a run on a built-in task that was since mended
 PROCESSES = "experiment.processes"  # torchrun sets it, and it multiplies the batch
 
 

@@ -81,7 +81,7 @@ def _code_of_1(settings: Document) -> Plain:
     shuffled = task.get("randomise_formation_indices") and task.get("spawn_in_formation")
     shared = name in _SHARED_A_DRAW or shuffled
     is_mended = family in ("MeltingPotClass", "Smacv2Class") or (family == "VmasClass" and shared)
-    return {"task.benchmarl": "format 1"} if is_mended else None
+    return {"task.benchmarl": "2.0.0"} if is_mended else None
 
 
 def _settings_from_1(node: Plain) -> Plain:

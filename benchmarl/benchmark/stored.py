@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from benchmarl._core.files import replace_text
 from benchmarl._core.formats import GRID_RECORD_VERSION, check_format_version
-from benchmarl._core.history import BUDGETS, PROCESSES
+from benchmarl._core.history import BUDGETS, MENDED_SINCE, PROCESSES
 from benchmarl._core.migrations import migrate_settings
 from benchmarl._core.yaml_files import read_yaml, to_yaml
 from benchmarl.benchmark import sameness
@@ -100,6 +100,8 @@ class StoredRun:
         found += sameness.changed_fingerprints(self.record["fingerprints"], cell)
         # A run that recorded no code spares us the imports.
         edited = changed_code(self.folder, cell.code) if self.document["code"] else []
+        if MENDED_SINCE in edited:  # no edit of the user's, so not theirs to accept
+            return [*found, Change("what the task measures (see CHANGELOG.md)")]
         return found + [Change(f"the code {key}", is_code=True) for key in edited]
 
     def _changed_settings(self, cell: Cell) -> list[Change]:

@@ -108,8 +108,7 @@ class Comparison:
         means = {}
         for algorithm in self.algorithms:
             if runs := self.cells[algorithm].get(task):
-                mean = self.estimator.mean_curve(self._raw(runs)[:, None])
-                means[algorithm] = Statistic(*mean[:, 0].tolist())
+                means[algorithm] = self.estimator.mean(self._raw(runs))
         return means
 
     def _improvement(self) -> dict[tuple[str, str], Statistic]:

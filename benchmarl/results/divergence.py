@@ -9,11 +9,17 @@ from benchmarl.results.notes import Notes
 from benchmarl.results.reader import Run
 from benchmarl.results.variants import grouped
 
+_BEFORE_THE_SCORE = (
+    "These runs diverged. Each scores its task's lower bound, and stands there in the curves from "
+    "then on:"
+)
+_AFTER_THE_SCORE = "These runs diverged after the common budget, which shows in the curves alone:"
+
 
 def score_diverged(
     runs: Sequence[Run], scores: Mapping[Run, float], bounds: Mapping[str, Bounds], notes: Notes
 ) -> dict[Run, float]:
-    """Every run's score, given the `scores` of those that did not diverge. It sets their `floor`.
+    """Every run's score, given the `scores` of those that have one. It sets diverged runs' `floor`.
 
     That is the task's lower bound, or a lower score. It is NaN if the task has no value at all.
     """
@@ -24,11 +30,8 @@ def score_diverged(
         for run in same:
             if run.diverged_at is not None:
                 run.floor = floor
-                notes.add(
-                    "These runs diverged. Each scores its task's lower bound, and stands there in "
-                    "the curves from then on:",
-                    f"{run}, at frame {run.diverged_at:,.0f}",
-                )
+                sentence = _AFTER_THE_SCORE if run in scores else _BEFORE_THE_SCORE
+                notes.add(sentence, f"{run}, at frame {run.diverged_at:,.0f}")
     return {run: scores.get(run, run.floor) for run in runs}
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from benchmarl._core.names import unknown_name
 from benchmarl.results.bootstrap import RESAMPLES, OfWeights, Statistic, Strata, around, central
+from benchmarl.results.episode_means import are_all_equal
 from benchmarl.results.intervals import clopper_pearson, newcombe, t_quantile, welch_margin
 
 ByTask = Sequence[np.ndarray]
@@ -31,8 +32,13 @@ class Estimator:
 
     def aggregates(self, by_task: ByTask) -> dict[str, Statistic]:
         """Of normalised scores. Mean and median are over the tasks' means."""
-        columns = self._aggregates(by_task).T.tolist()
+        columns = self._unless_tied(self._aggregates(by_task), by_task).T.tolist()
         return {name: Statistic(*one) for name, one in zip(_STATISTICS, columns, strict=True)}
+
+    def mean(self, scores: np.ndarray) -> Statistic:
+        """Of one task's [runs]."""
+        mean = self._unless_tied(self.mean_curve(scores[:, None]), [scores])
+        return Statistic(*mean[:, 0].tolist())
 
     def mean_curve(self, values: np.ndarray) -> np.ndarray:
         """The mean of one task's values [runs, points], as [3, points]."""
@@ -73,6 +79,10 @@ class Estimator:
         table[:, 3:] = np.maximum(around(table[0, 3:], _margin_of_mean(at_risk)), 0)
         return table
 
+    def _unless_tied(self, table: np.ndarray, by_task: ByTask) -> np.ndarray:
+        """Seeds that all tie, as at a ceiling, show no spread. The next one may still differ."""
+        return around(table[0], np.nan) if all(map(are_all_equal, by_task)) else table
+
     def _of_chance(
         self, value: float, rows: Strata, wins: np.ndarray, columns: Strata
     ) -> tuple[float, float]:
@@ -99,6 +109,9 @@ class PercentileBootstrap(Estimator):
         strata, scores = _stratified(by_task)
         above = (scores[:, None] > thresholds).astype(float)
         return strata.percentile(lambda weights: weights @ above)
+
+    def _unless_tied(self, table: np.ndarray, by_task: ByTask) -> np.ndarray:
+        return table
 
     def _aggregates(self, by_task: ByTask) -> np.ndarray:
         strata, scores = _stratified(by_task)

@@ -63,13 +63,15 @@ def clopper_pearson(shares: np.ndarray, count: float) -> np.ndarray:
 def newcombe(chance: float, first: np.ndarray, second: np.ndarray) -> tuple[float, float]:
     """Newcombe's score interval for a mean of Mann-Whitney shares, of samples of sizes [tasks].
 
-    The variance is taken as if each task had the same chance, where it is largest.
+    The variance is taken as if each task had the same chance, where it is largest. Both samples
+    count as the smaller one, which decides if it is the noisier.
     """
     from scipy.optimize import brentq
     from scipy.special import ndtri
 
-    per_pair = 1 / (first * second * len(first) ** 2)
-    alone, shared = per_pair.sum(), per_pair @ ((first + second) / 2 - 1)
+    sizes = np.minimum(first, second)
+    per_pair = 1 / (sizes * len(sizes)) ** 2
+    alone, shared = per_pair.sum(), per_pair @ (sizes - 1)
 
     def lowest(seen: float) -> float:
         def excess(true: float) -> float:

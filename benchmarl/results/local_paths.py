@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarl.results.notes import printable
 
-_START = r"""(?<![^\s(\[{=,;:'"])(?:file://|sqlite:///)?(?:/(?![/\s])|[A-Za-z]:[\\/]|\\\\)"""
+_START = r"""(?<![^\s(\[{=,;:'"@])(?:file://|sqlite:///)?(?:/(?![/\s])|[A-Za-z]:[\\/]|\\\\)"""
 _IN_A_SENTENCE = re.compile(_START + r"""[^\s,;:()\[\]{}'"]*""")
 # A setting's value has no prose around it, so a path there may hold spaces.
 _IN_A_VALUE = re.compile(_START + r"(?:(?! until | then )[^,:\[\]{}])*[^\s,:\[\]{}]")

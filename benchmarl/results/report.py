@@ -96,8 +96,9 @@ def make_report(
     scored, measure = scoring.scored(runs, score, notes)
     stand_ins = teams.set_apart(scored, competitive, notes)
     divergence.complete_stand_ins(stand_ins)
-    ranked = [run for run in scored if run not in stand_ins]
-    everyone = {run.algorithm for run in runs if run not in stand_ins}
+    unranked = {*stand_ins, *selection.of_edited_tasks(runs, notes)}
+    ranked = [run for run in scored if run not in unranked]
+    everyone = {run.algorithm for run in runs if run not in unranked}
     shared = selection.shared_tasks(ranked, everyone, notes)
     selection.note_doubts(scored, notes)
     limits = task_bounds(ranked, fixed, notes)
@@ -108,7 +109,7 @@ def make_report(
     def shown(originals: list[Run]) -> list[Run]:
         return [one for run in originals for one in stand_ins.get(run, [run])]
 
-    sound = [run for run in scored if run.diverged_at is None]
+    sound = [run for run in scored if measure.reaches(run)]
     scores = {one: measure.of(one, run.task) for run in sound for one in shown([run])}
     scores = divergence.score_diverged(shown(scored), scores, limits, notes)
     unfinished = [run for run in {*runs} - {*scored} if run.absolute is None]
@@ -117,7 +118,7 @@ def make_report(
     )
     found = {run.metric for run in sound or scored}
     metric = found.pop() if len(found) == 1 else "return"
-    description = _describe(comparison, scored, metric, measure)
+    description = _describe(comparison, scored, metric, measure, has_rivals=bool(stand_ins))
     if folder is not None:
         _write(folder, comparison, shown(runs), notes, metric, description, Shortener(places))
     for line in notes.lines():
@@ -147,7 +148,11 @@ def _names(given: Collection[str]) -> Collection[str]:
 
 
 def _describe(
-    comparison: Comparison, scored: list[Run], metric: str, measure: scoring.Measure
+    comparison: Comparison,
+    scored: list[Run],
+    metric: str,
+    measure: scoring.Measure,
+    has_rivals: bool,
 ) -> str:
     tasks, aggregated = len({run.task for run in scored}), len(comparison.aggregated_tasks)
     algorithms = counted(len(comparison.algorithms), "algorithm")
@@ -157,7 +162,9 @@ def _describe(
     text += f"{'normalised per task, ' if aggregated else ''}with 95% intervals."
     if aggregated and not comparison.is_ranking:
         text += " No task has every algorithm, so the aggregates are no ranking."
-    if comparison.unranked_tasks:
+    if comparison.unranked_tasks and not has_rivals:
+        text += " Tasks that ran with several versions of their code are not ranked."
+    elif comparison.unranked_tasks:
         text += (
             f" {teams.CROSSPLAY_ADVICE}. Such tasks are not ranked here. Each of their groups is "
             "shown with its return against its own run's other groups."

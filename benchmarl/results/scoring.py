@@ -23,8 +23,13 @@ class Measure:
     frames: Mapping[str, float] = dataclasses.field(default_factory=dict)
     is_fair: bool = True  # whether all runs on a task had the same chance
 
+    def reaches(self, run: Run) -> bool:
+        """Whether the run got as far as the score without diverging."""
+        budget = self.frames.get(run.task, np.inf)
+        return run.diverged_at is None or bool(len(run.frames) and run.frames[-1] >= budget)
+
     def of(self, run: Run, task: str) -> float:
-        """The score of a run that did not diverge."""
+        """The score of a run that it `reaches`."""
         if self.kind == "absolute" and run.absolute is not None:
             return run.absolute
         return float(np.interp(self.frames.get(task, np.inf), run.frames, run.means))
@@ -117,6 +122,12 @@ def _common_budgets(runs: Sequence[Run], notes: Notes) -> dict[str, float]:
     budgets = {}
     for task, same in sorted(grouped(runs, lambda run: run.task).items()):
         budget = budgets[task] = float(min(run.frames[-1] for run in same))
+        if late := [run for run in same if _ALIKE * run.frames[0] > budget]:
+            short = min(same, key=lambda run: run.frames[-1])
+            raise UsageError(
+                f"On {task}, {short.algorithm} ends at {budget:,.0f} frames, before the first "
+                f"evaluation of {late[0].algorithm}. They share no budget, so --exclude one."
+            )
         if budget < _ALIKE * max(run.frames[-1] for run in same):
             lines = sorted({run.algorithm for run in same if run.frames[-1] == budget})
             notes.add(

@@ -9,6 +9,7 @@ from benchmarl._core.names import unknown_name
 from benchmarl.errors import UsageError
 from benchmarl.results.notes import Notes
 from benchmarl.results.reader import Run
+from benchmarl.results.side_files import RELEASE
 from benchmarl.results.variants import grouped
 
 _FEW_SEEDS = 5
@@ -38,6 +39,23 @@ def without(runs: Sequence[Run], excluded: Collection[str], notes: Notes) -> lis
     if kept := [run for run in runs if names(run).isdisjoint(excluded)]:
         return kept
     raise UsageError(f"No run is left without {', '.join(excluded)}.")
+
+
+def of_edited_tasks(runs: Sequence[Run], notes: Notes) -> list[Run]:
+    """The runs of tasks that stand here in several versions. One of those may hold a bug."""
+    found = []
+    for same in grouped(
+        runs, lambda run: (run.names_in_file[1], str(run.fixed_opponents))
+    ).values():
+        known = [run.settings for run in same if run.settings]
+        if len({(one.get("task.code"), one.get(RELEASE)) for one in known}) > 1:
+            found += same
+            notes.add(
+                "These are versions of one task, so none counts in the aggregates or is ranked. "
+                "--exclude all but the right one:",
+                *sorted({run.task for run in same}),
+            )
+    return found
 
 
 def shared_tasks(runs: Sequence[Run], everyone: Collection[str], notes: Notes) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from benchmarl._core.formats import FORMAT_VERSION, GRID_RECORD_VERSION, check_format_version
-from benchmarl._core.history import PROCESSES, of_section
+from benchmarl._core.history import MENDED_SINCE, PROCESSES, of_section
 from benchmarl._core.migrations import migrate_run_document
 from benchmarl._core.secrets import masked
 from benchmarl._core.yaml_files import read_settings, read_yaml
@@ -21,6 +21,7 @@ from benchmarl.errors import UsageError
 from benchmarl.results.notes import Notes, printable
 
 GRID_RECORD = "grid.yaml"
+RELEASE = "task.release"  # a setting of the runs on a task that a later release mended
 _UNREADABLE = "These settings cannot be read, so they tell no runs apart:"
 _CLASS_REPR = re.compile(r"<class '(?:[^']*\.)?([^'.]*)'>")
 _OBJECT_REPR = re.compile(r"<(?:function )?([\w.<>]+)[^<>']* at 0x[0-9a-fA-F]+>")
@@ -137,6 +138,8 @@ def flat_settings(document: Mapping[str, Any]) -> dict[str, str]:
     """
     sections = {key: one for key, one in document.items() if key not in _NOT_SETTINGS}
     flat = dict(_flattened(masked(sections), "")) | _code_of(document.get("code"))
+    if "code" in document and document["code"] is None:
+        flat |= _unrecorded_code(document)
     if document.get("processes", 1) != 1:
         flat[PROCESSES] = _text(document["processes"])
     history = document.get("history")
@@ -148,17 +151,28 @@ def flat_settings(document: Mapping[str, Any]) -> dict[str, str]:
             }
             earlier |= {printable(key): _text(one) for key, one in phase["settings"].items()}
             for key, value in earlier.items():
-                flat[key] = (
-                    f"{value} until {_text(phase.get('until_frame'))} then {flat.get(key, 1)}"
-                )
+                later = flat.get(key, 1 if key == PROCESSES else "a later one")
+                flat[key] = f"{value} until {_text(phase.get('until_frame'))} then {later}"
     return flat
+
+
+def _unrecorded_code(document: Mapping[str, object]) -> dict[str, str]:
+    """Format 1. The user's code may have been edited since, and we read environments otherwise."""
+    found = {}
+    for section, marker in (("task", "$task"), ("algorithm", "$config")):
+        node = document.get(section)
+        path = str(node.get(marker)) if isinstance(node, dict) else ""
+        if not path.startswith("benchmarl.") or path.endswith(".CustomClass"):
+            found[f"{section}.code"] = "unrecorded"
+    return found
 
 
 def _code_of(code: object) -> dict[str, str]:
     if not isinstance(code, dict):
         return {}
+    release = {RELEASE: _text(code[MENDED_SINCE])} if MENDED_SINCE in code else {}
     texts = {section: _text(of_section(code, section)) for section in ("task", "algorithm")}
-    return {
+    return release | {
         f"{key}.code": hashlib.sha256(one.encode()).hexdigest()[:6] for key, one in texts.items()
     }
 

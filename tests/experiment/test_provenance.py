@@ -70,6 +70,11 @@ def test_a_report_keeps_runs_of_different_code_apart(pay):
     play(2), play(3)
     assert means_in() == [1.0, 100.0]
 
+    report = report_on(".")
+    assert not report.summary, "the old code's runs would weigh as much as the new"
+    (old,) = [task for task, row in report.per_task.items() if row["ippo"].value == 100]
+    assert set(report_on(".", exclude=[old]).summary) == {"ippo"}
+
 
 def test_a_resume_with_other_code_is_recorded_until_the_edit_is_accepted(pay):
     run = play()

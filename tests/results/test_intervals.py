@@ -31,8 +31,9 @@ def test_the_mean_over_two_tasks_has_welchs_interval():
 
 
 def test_the_iqms_interval_allows_for_the_rounding_of_its_quarters():
-    value, low, high = Estimator().aggregates([np.zeros(3), np.zeros(3), np.ones(3)])["iqm"]
-    assert (value, low, high) == pytest.approx((1 / 5, 1 / 6, 1 / 5))
+    tasks = [np.zeros(3), np.zeros(3), np.array([1, 1, 1 + 1e-5])]  # all but tied
+    value, low, high = Estimator().aggregates(tasks)["iqm"]
+    assert (value, low, high) == pytest.approx((1 / 5, 1 / 6, 1 / 5), abs=1e-4)
 
 
 def test_the_medians_interval_allows_for_tasks_that_tie():
@@ -81,3 +82,12 @@ def test_bold_is_shared_with_all_that_cannot_be_told_apart(centres, sign, expect
     found = {k: Statistic(one, one - 1, one + 1) for k, one in zip("abcd", centres, strict=False)}
     assert leaders(found, sign) == {*expected}
     assert leaders({**found, "one seed": Statistic(0, math.nan, math.nan)}, sign) == set()
+
+
+def test_the_chance_of_improvement_covers_when_the_fewer_seeds_are_the_noisier():
+    random, estimator = np.random.default_rng(0), Estimator()
+    found = [
+        estimator.improvement([random.normal(0, 5, 3)], [random.normal(0, 1, 10)])
+        for _ in range(300)
+    ]
+    assert np.mean([one.ci_low <= 0.5 <= one.ci_high for one in found]) >= 0.9

@@ -93,7 +93,7 @@ def test_without_any_finished_run_the_last_evaluations_count():
 
 def test_benchmarls_luckiest_episode_is_pointed_out():
     path = write_run()
-    run = {"step_0": {"step_count": 9, "return": [1, 5]}, "absolute_metrics": {"return": [5]}}
+    run = {"step_0": {"step_count": 200, "return": [1, 5]}, "absolute_metrics": {"return": [5]}}
     Path("runs/old.json").write_text(one_run(run))
     named = noted(report_on(), "luckiest")
     assert "old.json" in named and str(path) not in named

@@ -158,3 +158,28 @@ def test_a_line_with_unfinished_runs_is_marked_and_does_not_lead():
     assert "2 (1 unfinished)" in line(report_on(out="out"), "a")
     table = Path("out/tasks.md").read_text()
     assert "(1 unfinished)" in table and "**" not in table
+
+
+def test_a_divergence_after_the_common_budget_costs_nothing_there():
+    curve = {100: [0.0], 200: [1.5]}
+    write_run("short", score=1.5, curve=curve)
+    write_run("long", seed=0, curve={**curve, 300: [2.0]}, **diverged(350))
+    write_run("long", seed=1, score=3.0, curve={**curve, 400: [3.0]})
+    report = report_on()
+    assert means(report) == {"short": 1.5, "long": 1.5}
+    assert "at frame 350" in noted(report, "diverged after the common budget")
+
+
+def test_a_run_is_not_scored_before_its_first_evaluation():
+    write_run("small", curve={80: [0.0], 160: [1.0]})
+    write_run("big", curve={400: [2.0], 800: [3.0]})
+    with pytest.raises(UsageError, match="small ends at 160 frames, before the first .* of big"):
+        report_on()
+
+
+def test_seeds_that_all_tie_have_no_interval_and_are_not_bold():
+    write_scores({"a": {"t": [1, 1, 1]}, "b": {"t": [0, 0, 0]}})
+    report = report_on(out="report")
+    assert math.isnan(report.per_task["env/t"]["a"].ci_low)
+    assert math.isnan(report.summary["a"]["iqm"].ci_low)
+    assert "**" not in Path("report/tasks.md").read_text() + Path("report/summary.md").read_text()

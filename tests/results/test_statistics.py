@@ -134,7 +134,7 @@ def test_a_constant_score_is_named_and_counts_as_zero():
     write_scores({"a": {"flat": [3, 3]}, "b": {"flat": [3, 3]}}, curve={100: [3.0]})
     report = report_on()
     assert noted(report, "constant score") == "env/flat (3)"
-    assert report.summary["a"]["iqm"] == (0, 0, 0)
+    assert report.summary["a"]["iqm"] == pytest.approx((0, np.nan, np.nan), nan_ok=True)
     assert report.improvement["a", "b"].value == 0.5
 
 

@@ -156,3 +156,24 @@ def test_excluding_goes_by_whole_labels_and_gets_past_a_duplicate():
     write_run("b")
     assert sorted(report_on(exclude=["a"]).summary) == ["a (small) (lr=1)", "a (small) (lr=2)", "b"]
     assert [*report_on(exclude=["a", "a (small)"]).summary] == ["b"]
+
+
+def write_old_and_new(task):
+    write_run(seed=0, settings=task)
+    now = {"format_version": 2, "code": {"task.vmas": "1.5.2"}, "history": []}
+    write_run(seed=1, settings={**task, **now})
+
+
+@pytest.mark.parametrize(
+    ("task", "tasks", "once_accepted"),
+    [
+        ({}, 1, 1),
+        ({"task.$task": "benchmarl.environments.custom.common.CustomClass"}, 2, 1),
+        ({"task.$name": "SIMPLE_SPEAKER_LISTENER"}, 2, 2),
+    ],
+)
+def test_a_run_of_format_1_is_pooled_only_where_nothing_changed(task, tasks, once_accepted):
+    write_old_and_new(task)
+    assert len(report_on().per_task) == tasks
+    accepted = report_on(accept_code=True)
+    assert (len(accepted.per_task), bool(accepted.summary)) == (once_accepted, once_accepted == 1)
