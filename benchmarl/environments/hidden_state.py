@@ -26,6 +26,8 @@ _LIBRARIES = {
     *("vmas", "pettingzoo", "mpe2", "magent2", "lbforaging", "rware", "meltingpot", "smacv2"),
     *("", *sys.stdlib_module_names),  # VMAS loads its scenarios as modules without a name
 }
+# No built-in task plays these, so no test shows that their resets forget the last episode.
+_OTHER_GAMES = ("pettingzoo.atari", "pettingzoo.butterfly", "pettingzoo.classic")
 _WRAPPED = ("", "env", "envs", "_env", "aec_env", "base_env", "scenario")  # lead to a user's object
 _CHECKERS = ("gymnasium.wrappers.common", "pettingzoo.utils.wrappers")  # they note their first call
 _NO_STATE = (
@@ -139,7 +141,7 @@ def _is_users(value: object) -> bool:
         module = value.__globals__.get("__name__", "")
     else:
         module = _module_of(value if isinstance(value, type) else type(value))
-    return module.partition(".")[0] not in _LIBRARIES
+    return module.startswith(_OTHER_GAMES) or module.partition(".")[0] not in _LIBRARIES
 
 
 def _parts(value: object) -> Iterator[tuple[str, object]]:

@@ -96,7 +96,7 @@ class ResumableCollector(BaseCollector):
         if names:
             listed = ", ".join(names[:3]) + (" and more" if names[3:] else "")
             warnings.warn(
-                f"The resume is not exact: the environment's {listed} could not be restored. "
+                f"The resume may not be exact: the environment's {listed} could not be restored. "
                 "A callback can keep such state, in on_state_dict and on_load_state_dict.",
                 stacklevel=1,
             )

@@ -44,7 +44,7 @@ from benchmarl.experiment.overrides import check_overrides
 from benchmarl.experiment.persistence import Persistence
 from benchmarl.experiment.preparation import Preparation
 from benchmarl.experiment.reloading import stored_settings
-from benchmarl.experiment.rivalry import as_stored
+from benchmarl.experiment.rivalry import with_its_groups
 from benchmarl.experiment.run_config import CONFIG_FILE, RunSettings, checked_label, encode
 from benchmarl.experiment.run_folder import RunFolder
 from benchmarl.experiment.side_evaluations import side_folder
@@ -99,7 +99,7 @@ class Experiment(CallbackNotifier):
         self._persistence = Persistence(self)
         self._persistence.provenance.code = code_digests(self._settings(), self.callbacks)
         self._persistence.read_checkpoint()
-        self.task = as_stored(task, self._persistence.pending)
+        self.task = with_its_groups(task, self._persistence.pending, cooperative=config.cooperative)
         self._cleanup = ExitStack()
         seed_everything(self.seed)
         self._stream = RandomStream(derive_seed(ranks.own_seed(self.seed), "training"))

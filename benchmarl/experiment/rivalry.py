@@ -41,6 +41,7 @@ class Rivalry:
         self._moving = [group for group in group_map if group not in fixed]
         self._evidence = self._no_evidence(from_the_start=config.init_from is None)
         self._paid_differently = self._is_unchecked = False
+        self._began_as_team = config.cooperative
         self.needs_score = False
         self._latest: dict[str, float] = {}  # from the last batch in which episodes ended
 
@@ -87,6 +88,7 @@ class Rivalry:
     def state_dict(self) -> dict[str, Any]:
         return {
             "unchecked": self._is_unchecked,
+            "began_as_team": self._began_as_team,
             "paid_differently": self._paid_differently,
             "groups": {group: one.state_dict() for group, one in self._evidence.items()},
         }
@@ -94,6 +96,7 @@ class Rivalry:
     def load_state_dict(self, state: Mapping[str, Any] | None, *, same_task: bool) -> None:
         """`state` is None in a checkpoint of format 1."""
         self._is_unchecked = _is_unchecked(state)
+        self._began_as_team = state is not None and state["began_as_team"]
         self._evidence, self._paid_differently = self._no_evidence(from_the_start=False), False
         if state is not None and same_task:
             self._paid_differently = state["paid_differently"]
@@ -137,11 +140,21 @@ class Rivalry:
         warnings.warn(f"{problem} This run goes on as it began.", stacklevel=1)
 
 
-def as_stored(task: TaskClass, checkpoint: Mapping[str, Any] | None) -> TaskClass:
-    """The task that continues a checkpoint. A run that began in format 1 keeps its groups."""
-    if checkpoint is None or not isinstance(task, CustomClass):
+def with_its_groups(
+    task: TaskClass, checkpoint: Mapping[str, Any] | None, *, cooperative: bool
+) -> TaskClass:
+    """The task as a run plays it. A run keeps the groups that it began with."""
+    if not isinstance(task, CustomClass):
         return task
-    return task._unchecked() if _is_unchecked(checkpoint["run"]["evaluator"]["rivalry"]) else task
+    if checkpoint is not None:
+        state = checkpoint["run"]["evaluator"]["rivalry"]
+        if _is_unchecked(state):
+            return task._unchecked()
+        cooperative = state["began_as_team"]
+    elif not cooperative and (sides := task._sides()):
+        agents = ", ".join(map(str, sides))
+        print(f"Rewards make rivals of {agents:.100}, so each side is a group. {_TEAM_ADVICE}")
+    return task._as_one_team() if cooperative else task
 
 
 def _is_unchecked(state: Mapping[str, Any] | None) -> bool:

@@ -20,7 +20,7 @@ from benchmarl.experiment.evaluation import Evaluator
 from benchmarl.experiment.input_transforms import InputTransforms
 from benchmarl.experiment.opponents.scripted import RandomPlayer
 from benchmarl.experiment.opponents.seat import Seat
-from benchmarl.experiment.rivalry import as_stored
+from benchmarl.experiment.rivalry import with_its_groups
 from benchmarl.experiment.stored_policy import StoredPolicy
 from benchmarl.experiment.transform_fit import transform_misfit
 
@@ -39,7 +39,7 @@ class Arena:
     policy, total_frames = None, 0
 
     def __init__(self, like: StoredPolicy, episodes: int, seed: int) -> None:
-        task = as_stored(like.settings.task, load_checkpoint(like.path))
+        task = with_its_groups(like.settings.task, load_checkpoint(like.path), cooperative=False)
         config = copy.copy(like.settings.config)
         for key in DEVICE_KEYS:
             setattr(config, key, "cpu")

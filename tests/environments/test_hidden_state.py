@@ -136,7 +136,7 @@ def resume(task):
     ],
 )
 def test_a_resume_names_what_it_could_not_restore(task, name):
-    with pytest.warns(UserWarning, match=f"not exact: the environment's {name} could not be"):
+    with pytest.warns(UserWarning, match=f"not be exact: the environment's {name} could not be"):
         resume(task)
 
 
@@ -150,5 +150,15 @@ def test_a_resume_names_what_it_could_not_restore(task, name):
 def test_an_exact_resume_raises_no_doubt(task, recwarn):
     resume(task)
     assert not [
-        one for one in recwarn if "not exact" in str(one.message) or "fresh" in str(one.message)
+        one for one in recwarn if "be exact" in str(one.message) or "fresh" in str(one.message)
     ]
+
+
+def test_a_pettingzoo_game_that_is_not_built_in_is_watched_like_a_users():
+    from pettingzoo.butterfly import knights_archers_zombies_v11
+
+    game = knights_archers_zombies_v11.parallel_env()
+    game.reset(seed=0)
+    before = fingerprints(game)
+    game.unwrapped.zombie_spawn_interval.increment()  # no reset clears it
+    assert sum(before[name] != one for name, one in fingerprints(game).items()) == 1

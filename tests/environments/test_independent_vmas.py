@@ -198,7 +198,7 @@ def test_the_trial_finds_the_cheapest_way(scenario, way, reason):
     assert Trial(functools.partial(build, task_from_env(scenario))).find_way() == (way, reason)
 
 
-@pytest.mark.filterwarnings("error:The resume is not exact", "error:Starting fresh")
+@pytest.mark.filterwarnings("error:The resume may not be exact", "error:Starting fresh")
 def test_worlds_of_their_own_draw_apart_and_resume_exactly():
     settings = {"task": task_from_env(InPython, max_steps=5), "bootstrap_time_limit": True}
     with pytest.warns(UserWarning, match="its own world, which is slow: one draw decides number"):

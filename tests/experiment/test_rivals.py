@@ -172,3 +172,19 @@ def test_images_are_kept_in_an_evaluation_only_for_callbacks():
         run = make("ippo", task, model=model, callbacks=callbacks)
         kept.append("observation" in run._evaluator.play(0, 1)[0]["next", "agents"])
     assert kept == [False, True]
+
+
+def test_a_run_that_is_declared_cooperative_is_not_split_and_keeps_its_groups(capsys):
+    team = train(task=paid(zero_sum), cooperative=True, max_n_frames=12)
+    assert [*team.group_map] == ["player"]
+    assert [*make(task=paid(zero_sum), restore_file=team.folder_name).group_map] == ["player"]
+
+    sides = train(task=paid(zero_sum), max_n_frames=12)
+    assert "Rewards make rivals of player_0, player_1" in capsys.readouterr().out
+    again = make(task=paid(zero_sum), restore_file=sides.folder_name, cooperative=True)
+    assert [*again.group_map] == ["player_0", "player_1"]
+
+
+def test_pettingzoos_rock_paper_scissors_trains_with_two_sides_and_no_state():
+    run = train("ippo", task_from_env("pettingzoo.classic.rps_v2:parallel_env"), max_n_frames=12)
+    assert ([*run.group_map], run.state_spec) == (["player_0", "player_1"], None)

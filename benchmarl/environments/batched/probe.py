@@ -53,6 +53,11 @@ def _state_leaf(adapter: Adapter, options: Options) -> Leaf | None:
     except NotImplementedError:
         return None
     except Exception as error:
+        # PettingZoo's wrappers call `state` even where a game, such as rps, keeps data under it.
+        if isinstance(error, TypeError) and str(error).endswith("object is not callable"):
+            game = getattr(adapter.simulator, "unwrapped", adapter.simulator)
+            if not callable(getattr(game, "state", read)):
+                return None
         if options.strict:
             raise unusable_state(error) from error
         warnings.warn(f"There is no global state, because state() raised {error!r}.", stacklevel=1)

@@ -99,7 +99,13 @@ class CustomClass(SimulatorTask):
 
     _examined: tuple[str, _Nature] | None = None
     _probed: tuple[str, dict[Agent, int]] | None = None
-    _is_unchecked = False
+    _is_unchecked = _is_one_team = False
+
+    def _as_one_team(self) -> "CustomClass":
+        """Grouped by names alone."""
+        task = copy.copy(self)
+        task._is_one_team = True
+        return task
 
     def _unchecked(self) -> "CustomClass":
         """The task as runs of format 1 played it: grouped by names alone, and never strict."""
@@ -216,7 +222,7 @@ class CustomClass(SimulatorTask):
 
     def _sides(self) -> dict[Agent, int]:
         """Where rivals share a name. Playing waits until an environment is asked for."""
-        if self._is_unchecked or not self._nature().names_a_team:
+        if self._is_unchecked or self._is_one_team or not self._nature().names_a_team:
             return {}
         if self._probed is None or self._probed[0] != repr(self.config):
             options = Options(**self._stated_options())
