@@ -24,7 +24,7 @@ class Writes:
         self._by_methods: set[tuple[str, str]] = set()  # a class's name, and the attribute
 
     def __len__(self) -> int:
-        return sum(map(len, (self._mutated, self._rebound, self._on_self, self._by_methods)))
+        return len(self._mutated) + len(self._rebound) + len(self._on_self) + len(self._by_methods)
 
     def mutates(self, value: object) -> bool:
         return id(value) in self._mutated

@@ -64,6 +64,7 @@ class Experiment(CallbackNotifier):
     """
 
     _evaluates_only: ClassVar[bool] = False  # true for a subclass that never writes to its folder
+    logger: Logger
 
     def __init__(
         self,
