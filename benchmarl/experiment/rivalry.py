@@ -3,15 +3,16 @@
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TypedDict
 
 from tensordict import TensorDictBase
 from torch import Tensor
 
 from benchmarl.environments import TaskClass
 from benchmarl.environments.custom.common import CustomClass
-from benchmarl.environments.opposed_rewards import RewardEvidence
+from benchmarl.environments.opposed_rewards import RewardEvidence, Tally
 from benchmarl.errors import UsageError
+from benchmarl.experiment.checkpoint import State
 from benchmarl.experiment.config import ExperimentConfig
 from benchmarl.experiment.episodes import group_values, pays_absent_agents
 from benchmarl.experiment.opponents.setting import FromPool, SelfPlay, choices_in
@@ -20,6 +21,13 @@ from benchmarl.results.group_returns import paid_alike
 
 _PAY = ("reward", "episode_reward")
 _TEAM_ADVICE = "If they work together, set experiment.cooperative=true."
+
+
+class _Saved(TypedDict):
+    unchecked: bool
+    began_as_team: bool
+    paid_differently: bool
+    groups: dict[str, Tally]
 
 
 class Rivalry:
@@ -85,7 +93,7 @@ class Rivalry:
         moving = {group: returns[group].detach().cpu().numpy() for group in self._moving}
         self._paid_differently |= len(paid_alike(moving)) > 1
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> _Saved:
         return {
             "unchecked": self._is_unchecked,
             "began_as_team": self._began_as_team,
@@ -93,7 +101,7 @@ class Rivalry:
             "groups": {group: one.state_dict() for group, one in self._evidence.items()},
         }
 
-    def load_state_dict(self, state: Mapping[str, Any] | None, *, same_task: bool) -> None:
+    def load_state_dict(self, state: _Saved | None, *, same_task: bool) -> None:
         """`state` is None in a checkpoint of format 1."""
         self._is_unchecked = _is_unchecked(state)
         self._began_as_team = state is not None and state["began_as_team"]
@@ -140,9 +148,7 @@ class Rivalry:
         warnings.warn(f"{problem} This run goes on as it began.", stacklevel=1)
 
 
-def with_its_groups(
-    task: TaskClass, checkpoint: Mapping[str, Any] | None, *, cooperative: bool
-) -> TaskClass:
+def with_its_groups(task: TaskClass, checkpoint: State | None, *, cooperative: bool) -> TaskClass:
     """The task as a run plays it. A run keeps the groups that it began with."""
     if not isinstance(task, CustomClass):
         return task
@@ -157,5 +163,5 @@ def with_its_groups(
     return task._as_one_team() if cooperative else task
 
 
-def _is_unchecked(state: Mapping[str, Any] | None) -> bool:
+def _is_unchecked(state: _Saved | None) -> bool:
     return state is None or state["unchecked"]

@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 from benchmarl.errors import UsageError
 from benchmarl.results.notes import Notes
@@ -13,10 +12,11 @@ from benchmarl.results.report import tell_apart
 from benchmarl.results.scoring import unequal_chances
 from benchmarl.results.side_files import SideFiles
 
+Merged = dict[str, dict[str, dict[str, dict[str, object]]]]  # environment, task, algorithm, seed
 _ADVICE = "Use 'benchmarl report', which"
 
 
-def merge(paths: Iterable[Path], *, skip_others: bool) -> dict[str, Any]:
+def merge(paths: Iterable[Path], *, skip_others: bool) -> Merged:
     """A file that holds no run is an error, unless it is to `skip_others`."""
     found: dict[tuple[str, ...], object] = {}
     origins: dict[tuple[str, ...], Path] = {}
@@ -36,14 +36,14 @@ def merge(paths: Iterable[Path], *, skip_others: bool) -> dict[str, Any]:
                 )
             origins[names], found[names] = path, run
     _refuse_mixtures([path for path in {*origins.values()} if SideFiles(path, Notes()).settings()])
-    merged: dict[str, Any] = {}
+    merged: Merged = {}
     for environment, task, algorithm, seed in sorted(found):  # no number depends on a file's name
         by_algorithm = merged.setdefault(environment, {}).setdefault(task, {})
         by_algorithm.setdefault(algorithm, {})[seed] = found[environment, task, algorithm, seed]
     return merged
 
 
-def refuse_unlike_scores(document: Mapping[str, Any]) -> None:
+def refuse_unlike_scores(document: Mapping[str, object]) -> None:
     """marl-eval ranks the absolute metrics."""
     runs = runs_of(document)
     if lost := [run for run in runs if run.absolute is None]:
