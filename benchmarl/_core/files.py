@@ -21,7 +21,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        error.filename = str(path)  # a failed write names no file
+        if error.errno:
+            error.filename = str(path)  # a failed write names no file
         raise
     finally:
         partial.unlink(missing_ok=True)

@@ -135,7 +135,7 @@ def test_n_step_returns_stop_at_an_episodes_end_and_at_the_batchs():
 
 @pytest.mark.parametrize("algorithm", [ComaConfig(lmbda=1.0), Ia2cConfig(n_step=3)])
 def test_returns_pass_over_the_other_agents_moves(algorithm):
-    _, steps = processed(algorithm)
+    steps = processed(algorithm)
     returns = steps["agents", "value_target"][steps["agents", "mask"]].flatten()
     assert returns.tolist() == pytest.approx([0.75 + 0.25, -0.5, 0.5, -1, 1], abs=1e-6)
 

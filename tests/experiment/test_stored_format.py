@@ -90,8 +90,9 @@ def test_a_run_gives_a_new_one_its_weights(stored, which, capsys):
 def test_the_report_reads_a_result(stored):
     report, returns = report_on(stored), results(stored)["absolute_metrics"]
     scores = [score.value for row in report.per_task.values() for score in row.values()]
-    of_groups = [statistics.fmean(one) for name, one in returns.items() if name != "return"]
-    assert scores == pytest.approx(of_groups)
+    is_a_team = read_yaml(stored / "config.yaml")["experiment"].get("cooperative", False)
+    shown = [one for name, one in returns.items() if (name == "return") == is_a_team]
+    assert scores == pytest.approx([statistics.fmean(one) for one in shown])
     assert not [note for note in report.notes if "left out" in note or "cannot be read" in note]
 
 

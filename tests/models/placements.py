@@ -128,6 +128,12 @@ class SceneEnv(IdentityEnv):
             seen[key] = values < 0.7 if key == "mask" else values
         return seen
 
+    def _step(self, tensordict):
+        after = super()._step(tensordict)
+        if "mask" in self.shapes:
+            after["agents", "reward"] *= tensordict["agents", "mask"].unsqueeze(-1)
+        return after
+
 
 class SceneTask(ToyClass):
     def __init__(self, **shapes):

@@ -1,5 +1,5 @@
 format_version: 2
-name: mappo_balance_mlp__86c763ae_26_12_31-01_10_48
+name: mappo_balance_mlp__538e6d43_26_12_31-01_45_29
 seed: 1
 task:
   $task: benchmarl.environments.vmas.common.VmasClass

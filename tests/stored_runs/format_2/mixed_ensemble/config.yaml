@@ -1,5 +1,5 @@
 format_version: 2
-name: ensemblealgorithm_harbour_ensemblemodel__5f2f4cf2_26_12_31-01_11_22
+name: ensemblealgorithm_harbour_ensemblemodel__be3e1183_26_12_31-01_45_43
 seed: 1
 task:
   $task: benchmarl.environments.custom.common.CustomClass
@@ -170,7 +170,7 @@ actions: continuous
 processes: 1
 code:
   task.gymnasium: 1.4.0
-  task.tests.stored.games: cb15b60a8886
+  task.tests.stored.games: ddc70af8c5ee
 history: []
 same_code: []
 versions:

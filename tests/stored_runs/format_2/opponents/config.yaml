@@ -1,5 +1,5 @@
 format_version: 2
-name: ippo_harbour_mlp__303abfe1_26_12_31-01_11_35
+name: ippo_harbour_mlp__4073eb9f_26_12_31-01_45_50
 seed: 1
 task:
   $task: benchmarl.environments.custom.common.CustomClass
@@ -139,7 +139,7 @@ actions: continuous
 processes: 1
 code:
   task.gymnasium: 1.4.0
-  task.tests.stored.games: cb15b60a8886
+  task.tests.stored.games: ddc70af8c5ee
 history: []
 same_code: []
 versions:

@@ -1,5 +1,5 @@
 format_version: 2
-name: qmix_identity_mlp__bd23493a_26_12_31-01_10_59
+name: qmix_identity_mlp__54cb5d09_26_12_31-01_45_33
 label: qmix
 seed: 2
 task:

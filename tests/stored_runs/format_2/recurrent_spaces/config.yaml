@@ -1,5 +1,5 @@
 format_version: 2
-name: ippo_bazaar_sequencemodel__d6c10332_26_12_31-01_11_07
+name: ippo_bazaar_sequencemodel__bd259815_26_12_31-01_45_37
 seed: 1
 task:
   $task: benchmarl.environments.custom.common.CustomClass
@@ -163,7 +163,7 @@ actions: discrete
 processes: 1
 code:
   task.gymnasium: 1.4.0
-  task.tests.stored.games: 307994bbab1a
+  task.tests.stored.games: e6d69670223f
 history: []
 same_code: []
 versions:
