@@ -51,9 +51,11 @@ class Case(NamedTuple):
     fixed_bounds: bool
 
 
-def coverage(case: Case, studies: int, intervals: str = "student") -> dict[str, float]:
+def coverage(
+    case: Case, studies: int, intervals: str = "student", seed: int = 0
+) -> dict[str, float]:
     """By statistic. Where one has several kinds of place, such as thresholds, that of the worst."""
-    random = np.random.default_rng([[*SHAPES].index(case.shape), *case[1:]])
+    random = np.random.default_rng([[*SHAPES].index(case.shape), *case[1:], seed])
     tasks = {f"env/{index}": one for index, one in enumerate(TASKS[case.tasks])}
     populations = {
         name: {task: mean + sd * (SHAPES[case.shape] + shift) for task, (mean, sd) in tasks.items()}
@@ -139,13 +141,14 @@ def _iqm(ordered: np.ndarray) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=250, help="of each case")
+    parser.add_argument("--seed", type=int, default=1, help="the methods were chosen on 0")
     parser.add_argument("--intervals", choices=ESTIMATORS, default="student")
     given = parser.parse_args()
     cells, misses = defaultdict(list), []
     layouts = [(1, False), (1, True), (3, True), (5, False), (5, True)]
     for shape, seeds, layout in itertools.product(SHAPES, SEEDS, layouts):
         case = Case(shape, seeds, *layout)
-        shares = coverage(case, given.studies, given.intervals)
+        shares = coverage(case, given.studies, given.intervals, given.seed)
         print(case, " ".join(f"{100 * share:.0f}" for share in shares.values()), flush=True)
         for statistic, share in shares.items():
             cells[statistic, case.seeds, case.shape].append(share)
