@@ -7,7 +7,6 @@ from benchmarl._core.migrations import Plain
 
 Code: TypeAlias = dict[str, str]  # a module's digest or a package's version, by section and name
 BUDGETS = ("experiment.max_n_frames", "experiment.max_n_iters")
-MENDED_SINCE = "task.benchmarl"  # in the code of a run on a built-in task that was since mended
 PROCESSES = "experiment.processes"  # torchrun sets it, and it multiplies the batch
 
 
@@ -31,6 +30,12 @@ def changed_keys(then: Code | None, now: Code) -> list[str]:
     if then is None:
         return []
     return sorted(key for key in {*then, *now} if then.get(key) != now.get(key))
+
+
+def ever_changed_keys(code: Code | None, history: Sequence[Phase], now: Code) -> list[str]:
+    """The keys that differ from a run's latest `code`, or from that before one of its resumes."""
+    earlier = [code, *(phase["code"] for phase in history)]
+    return sorted({key for then in earlier for key in changed_keys(then, now)})
 
 
 def as_accepted(code: Code | None, edits: Sequence[SameCode]) -> Code | None:

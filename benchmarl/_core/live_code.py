@@ -4,6 +4,7 @@ Files would not do: one may have changed since its import, a notebook has none, 
 that defines an environment also lists the seeds.
 """
 
+import bisect
 import contextlib
 import dis
 import functools
@@ -211,7 +212,8 @@ class _Walk:
         self._read.update(code.co_names, (one for one in code.co_consts if isinstance(one, str)))
         self._writes.add(function, steps)
         yield code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        order = {step.offset: index for index, step in enumerate(_effective(steps))}
+        # The compiler adds a NOP to keep a line's number, so a jump's target counts the others.
+        offsets = [step.offset for step in steps if step.opname != "NOP"]
         for index, step in enumerate(steps):
             operand = step.argval
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"):
@@ -224,8 +226,8 @@ class _Walk:
             if isinstance(operand, types.CodeType):
                 yield from self._instructions(function, operand)
             elif step.opcode in dis.hasjrel:
-                yield step.opname, sum(offset < operand for offset in order)
-            elif step.offset in order:
+                yield step.opname, bisect.bisect_left(offsets, operand)
+            elif step.opname != "NOP":
                 constant = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else operand
                 yield step.opname, self._value(constant)
 
@@ -260,11 +262,6 @@ def _holds_settings(value: object) -> bool:
 
 def _is_hydras(value: object) -> bool:
     return type(value).__module__.startswith("omegaconf.")
-
-
-def _effective(steps: list[dis.Instruction]) -> Iterator[dis.Instruction]:
-    """The compiler adds a NOP to keep a line's number."""
-    return (step for step in steps if step.opname != "NOP")
 
 
 def _module_of(one: type | types.FunctionType | types.ModuleType) -> str:

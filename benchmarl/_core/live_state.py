@@ -52,7 +52,9 @@ class Writes:
             stored = [step.argval for step in rest if step.opname == "STORE_ATTR"]
             sets_item = any(step.opname in _ITEM_STORES for step in rest)
             calls = bool(path) and path[-1] in _MUTATORS
-            path = path[: len(path) - (calls or path[-1:] == stored[:1] != [])]  # x.n += 1 loads n
+            loads_its_target = bool(stored) and path[-1:] == stored[:1]  # as in x.n += 1
+            if calls or loads_its_target:
+                path.pop()
             # Python 3.13 loads two locals at once.
             name = root.argval[-1] if isinstance(root.argval, tuple) else root.argval
             if name in ("self", "cls", "type"):

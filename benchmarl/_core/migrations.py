@@ -11,6 +11,7 @@ from benchmarl._core.formats import FORMAT_VERSION
 Plain: TypeAlias = "None | bool | int | float | str | list[Plain] | dict[str, Plain]"
 Document: TypeAlias = dict[str, Plain]
 
+MENDED_SINCE = "task.benchmarl"  # in the code of a run on a built-in task that was since mended
 # Settings that format 2 added, at the values under which format 1 behaved. A config is known by
 # one of its fields, so that users' subclasses are found too.
 _CONFIGS_OF_1: dict[str, Document] = {
@@ -81,7 +82,7 @@ def _code_of_1(settings: Document) -> Plain:
     shuffled = task.get("randomise_formation_indices") and task.get("spawn_in_formation")
     shared = name in _SHARED_A_DRAW or shuffled
     is_mended = family in ("MeltingPotClass", "Smacv2Class") or (family == "VmasClass" and shared)
-    return {"task.benchmarl": "2.0.0"} if is_mended else None
+    return {MENDED_SINCE: "2.0.0"} if is_mended else None
 
 
 def _settings_from_1(node: Plain) -> Plain:

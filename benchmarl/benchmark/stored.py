@@ -16,15 +16,15 @@ from filelock import FileLock, Timeout
 
 from benchmarl._core.files import replace_text
 from benchmarl._core.formats import GRID_RECORD_VERSION, check_format_version
-from benchmarl._core.history import BUDGETS, MENDED_SINCE, PROCESSES
-from benchmarl._core.migrations import migrate_settings
+from benchmarl._core.history import BUDGETS, PROCESSES, ever_changed_keys
+from benchmarl._core.migrations import MENDED_SINCE, migrate_settings
 from benchmarl._core.yaml_files import read_yaml, to_yaml
 from benchmarl.benchmark import sameness
 from benchmarl.benchmark.cell import Cell
 from benchmarl.benchmark.sameness import Change
 from benchmarl.errors import CheckpointError, UsageError
 from benchmarl.experiment.checkpoint import checkpoints_in, rewrite_checkpoint
-from benchmarl.experiment.code_digests import accept_code, changed_code
+from benchmarl.experiment.code_digests import accept_code
 from benchmarl.experiment.origins import origins_now
 from benchmarl.experiment.run_config import CONFIG_FILE, read_run_document
 from benchmarl.experiment.run_folder import LOCK_FILE
@@ -99,7 +99,8 @@ class StoredRun:
         ]
         found += sameness.changed_fingerprints(self.record["fingerprints"], cell)
         # A run that recorded no code spares us the imports.
-        edited = changed_code(self.folder, cell.code) if self.document["code"] else []
+        code, history = self.document["code"], self.document["history"]
+        edited = ever_changed_keys(code, history, cell.code) if code else []
         if MENDED_SINCE in edited:  # no edit of the user's, so not theirs to accept
             return [*found, Change("what the task measures (see CHANGELOG.md)")]
         return found + [Change(f"the code {key}", is_code=True) for key in edited]
@@ -146,6 +147,7 @@ class StoredRun:
         """Record that it is the cell's run."""
         if accepting_code:
             accept_code(self.folder, cell.code)
+            self.document = read_run_document(self.folder)
             self.record["fingerprints"] = sameness.fingerprints(cell.settings, cell.callbacks)
         was_replaced = self.record.pop(_REPLACED_BY, None) is not None
         if accepting_code or was_replaced or not (self.folder / RECORD_FILE).exists():

@@ -47,13 +47,6 @@ def code_digests(settings: RunSettings, callbacks: Sequence[Callback] = ()) -> C
     }
 
 
-def changed_code(run_folder: Path, now: Code) -> list[str]:
-    """The keys that differ from the run's, now or before one of its resumes."""
-    document = read_run_document(run_folder)
-    earlier = [document["code"], *(phase["code"] for phase in document["history"])]
-    return sorted({key for code in earlier for key in changed_keys(code, now)})
-
-
 def accept_code(run_folder: Path, now: Code) -> None:
     """Record that all the code that the run has had gives the same results as `now`."""
     document = read_run_document(run_folder)

@@ -125,9 +125,8 @@ class Learner:
                 name: term for name in optimizers if (term := losses.get(name, None)) is not None
             }
             torch.autograd.backward(list(terms.values()), [share] * len(terms))
-        for (
-            name
-        ) in terms:  # a step clears its gradients, so a shared weight moves in the first only
+        # A step clears its gradients, so a shared weight moves in the first only.
+        for name in terms:
             logged[f"grad_norm_{name}"] = descend(optimizers[name], experiment.config)
         buffer.update_tensordict_priority(minibatch)
         if (updater := experiment.target_updaters[group]) is not None:

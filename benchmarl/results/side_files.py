@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from benchmarl._core.formats import FORMAT_VERSION, GRID_RECORD_VERSION, check_format_version
-from benchmarl._core.history import MENDED_SINCE, PROCESSES, of_section
-from benchmarl._core.migrations import migrate_run_document
+from benchmarl._core.history import PROCESSES, of_section
+from benchmarl._core.migrations import MENDED_SINCE, migrate_run_document
 from benchmarl._core.secrets import masked
 from benchmarl._core.yaml_files import read_settings, read_yaml
 from benchmarl.conf import CONF_FOLDER

@@ -78,7 +78,7 @@ def split_lines(runs: Sequence[Described], notes: Notes, also: Sequence[str] = (
 def forget_code(runs: Sequence[Described]) -> None:
     """The user says that no edit changed a result."""
     for run in runs:
-        for key in ("task.code", "algorithm.code") if run.settings else ():
+        for key in ("task.code", "algorithm.code"):
             (run.settings or {}).pop(key, None)
 
 

@@ -13,11 +13,12 @@ import torch
 from gymnasium import spaces
 
 from benchmarl._core.files import replace_text
+from benchmarl._core.history import ever_changed_keys
 from benchmarl._core.yaml_files import read_yaml
 from benchmarl.environments import task_from_env
 from benchmarl.errors import NonFiniteError, UsageError
 from benchmarl.experiment import Callback, Experiment
-from benchmarl.experiment.code_digests import accept_code, changed_code, code_digests
+from benchmarl.experiment.code_digests import accept_code, code_digests
 from benchmarl.results.result_file import ResultFile
 from tests.results.studies import report_on
 from tests.support import hooks, make, results, scalars, short_task, train
@@ -46,6 +47,11 @@ def play(seed=0, **settings):
 
 def document_of(run):
     return read_yaml(run.folder_name / "config.yaml")
+
+
+def changed_code(folder, now):
+    document = read_yaml(folder / "config.yaml")
+    return ever_changed_keys(document["code"], document["history"], now)
 
 
 def resumed(run, **changes):

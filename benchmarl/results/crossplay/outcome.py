@@ -103,9 +103,7 @@ class Crossplay:
         sentences = [_CAPTIONS[name]]
         if self._conditions.sample:
             sentences.append("Stochastic policies sample their actions.")
-        if repeated := sum(count == 1 for count in self._distinct) * (
-            self._conditions.episodes > 1
-        ):
+        if self._conditions.episodes > 1 and (repeated := self._distinct.count(1)):
             sentences.append(f"{repeated} of {len(self._distinct)} cells by run are a single game.")
         if diverged := [one.name for one in self._entrants if one.diverged]:
             sentences.append(f"Diverged, and playing at random: {'; '.join(diverged)}.")
