@@ -25,6 +25,7 @@ _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^/\s]+(?=@)")
 _URL_ARGUMENT = re.compile(r"(?<=[?&;])([\w.-]+)=[^&;#\s'\"]+")
 _PAIR = re.compile(r"""([\w-]+)(['"]: b?|=|:)('[^']*'|"[^"]*"|[^\s,'"{}()\[\]&]+)""")
 _FLAG_OR_BEARER = re.compile(r"(--([\w-]+)[= ]|\bBearer )(?!--)\S+")
+_LISTED_FLAG = re.compile(r"""(--[\w-]+)(['"], )('(?!--)[^']*'|"(?!--)[^"]*")""")
 _SHORTEST_TOKEN = 16  # under `tokens`, shorter text is a game's
 _CLASS_MARKS = ("$class", "$config", "$unstored")
 _SHORTEST_SECRET = 8  # a shorter value would be found in innocent words
@@ -91,7 +92,8 @@ def redacted(message: str) -> str:
             return f"{pair[1]}{pair[2]}{MASK}"
         return pair[0]
 
-    return _PAIR.sub(hide, _without_url_secrets(message))
+    message = _PAIR.sub(hide, _without_url_secrets(message))
+    return _without_flag_secrets(_LISTED_FLAG.sub(hide, message))
 
 
 def _masked(node: object, key: object) -> object:

@@ -208,6 +208,21 @@ def test_messages_show_no_secret(refusal):
     assert "pa(ss" not in refusal(*TRAIN, "+task.kwargs.password=pa(ss word")
 
 
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        ("sim --token abc --map 2 failed", "sim --token *** --map 2 failed"),
+        ("401 for Authorization: Bearer abc", "401 for Authorization: Bearer ***"),
+        ("{'Authorization': 'Bearer abc'}", "{'Authorization': ***}"),
+        ("['sim', '--token', 'abc', '--map', '2']", "['sim', '--token', ***, '--map', '2']"),
+        ("['sim', '--auth', '--map', '2']", None),
+        ("Add --score final, or --task NAME.", None),
+    ],
+)
+def test_messages_show_no_secret_of_a_command_or_header(message, shown):
+    assert redacted(message) == (shown or message)
+
+
 def test_no_built_in_setting_passes_for_a_secret():
     configs = [
         ExperimentConfig,
