@@ -1,7 +1,7 @@
 """Train one study of docs/results.md, keep its result files, and print its table.
 
 Finished runs are skipped. The figure in docs/figures is rewritten, and so are the files in
-benchmarks/results, or for the reference study its file in benchmarl/results/kept.
+benchmarks/results, or for `reference` and `untuned` their file in benchmarl/results/kept.
 """
 
 import argparse
@@ -28,9 +28,11 @@ STUDY_FILES = {
     "maddpg_start": ["maddpg_start"],
     "foraging": ["foraging_qmix", "foraging_mappo"],
     "reference": ["reference"],
+    "untuned": ["untuned_discrete", "untuned_continuous"],
     "precision": ["precision"],
     "communication": ["communication"],
 }
+PACKAGED = ("reference", "untuned")
 BESIDE_BENCHMARL = ("same_curves", "maddpg_start")
 
 
@@ -51,7 +53,7 @@ def main() -> None:
     name = arguments.study
     if not (arguments.kept or arguments.no_training):
         train(name, arguments)
-    runs = reference_runs(arguments) if name == "reference" else study_runs(name, arguments)
+    runs = (packaged_runs if name in PACKAGED else study_runs)(name, arguments)
     figures = {
         "same_curves": a_panel_per_algorithm,
         "foraging": dict,
@@ -77,18 +79,18 @@ def train(name: str, arguments: argparse.Namespace) -> None:
             train_study(file, yardstick_python(arguments.yardstick), theirs)
 
 
-def reference_runs(arguments: argparse.Namespace) -> Results:
+def packaged_runs(name: str, arguments: argparse.Namespace) -> Results:
     """What has been trained replaces its part of the packaged results."""
-    kept = KEPT / "reference.json"
+    kept = KEPT / f"{name}.json"
     if not arguments.kept:
-        keep(kept, [arguments.outputs / "reference"], "fast")
+        keep(kept, [arguments.outputs / name], "fast")
     return kept_results.read_packaged(kept)
 
 
 def study_runs(name: str, arguments: argparse.Namespace) -> Results:
     kept = ROOT / "benchmarks" / "results" / name
     if arguments.kept:
-        return kept_results.read_kept(kept)
+        return kept_results.read_written(kept)
     cells = [cell for file in study_files(name) for cell in read_study(file).cells]
     runs = kept_results.read(arguments.outputs / name, cells)
     if name in BESIDE_BENCHMARL:

@@ -80,6 +80,18 @@ def reference(results: Results) -> str:
     return _table(heads, [row for _, row in sorted(rows)])
 
 
+def untuned(results: Results) -> str:
+    rows = []
+    for task in sorted({place.task for place in results}):
+        trained = {place.algorithm for place in results if place.task == task} - {"random"}
+        random = np.mean([run.absolute for run in _seeds(results, "random", task)])
+        for name in sorted(trained):
+            runs = _seeds(results, name, task)
+            scores = ", ".join(f"{np.mean(run.absolute or np.nan):.4g}" for run in runs)
+            rows.append([f"`{task}`", f"`{name}`", f"{runs[0].budget:,}", scores, f"{random:.3g}"])
+    return _table(["Task", "Algorithm", "Frames", "Best policy", "Random"], rows)
+
+
 def _seeds(results: Results, algorithm: str, task: str | None = None) -> list[Result]:
     places = [one for one in results if one.algorithm == algorithm and task in (None, one.task)]
     return [results[place] for place in sorted(places)]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarl.results.notes import Notes
 from benchmarl.results.reader import Run, read_runs
-from benchmarl.results.reference import KEPT, KeptRun, Measured, read_study, study_text
+from benchmarl.results.reference import KEPT, KeptRun, Measured, read_kept, study_text
 from benchmarl.results.report import tell_apart
 from benchmarl.results.rivals import competitive_tasks
 from benchmarl.results.scoring import budget_of
@@ -31,7 +31,7 @@ def keep(study: Path, folders: Sequence[Path], preset: str) -> list[KeptRun]:
             raise SystemExit(f"{run} is unfinished.")
     new = [_kept(run, preset) for run in runs]
     replaced = {(run.task, run.algorithm, run.preset) for run in new}
-    old = read_study(study) if study.exists() else []
+    old = read_kept(study) if study.exists() else []
     everything = new + [run for run in old if (run.task, run.algorithm, run.preset) not in replaced]
     study.write_text(study_text(everything))
     for line in notes.lines():

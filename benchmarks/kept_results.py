@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from benchmarl.benchmark.cell import Cell
 from benchmarl.results.reader import runs_in
-from benchmarl.results.reference import read_study
+from benchmarl.results.reference import read_kept
 from benchmarl.results.result_file import ABSOLUTE_METRICS
 
 
@@ -44,11 +44,11 @@ def read(folder: Path, cells: Sequence[Cell], *, suffix: str = "") -> Results:
         if not best or (suffix and max(curve) < cell.budget):
             raise SystemExit(f"{folder} has no finished run of {cell}.")
         absolute = None if suffix else best["return"]
-        results[place] = Result(curve, absolute, cell.budget)
+        results[place] = Result(curve, absolute)
     return results
 
 
-def read_kept(folder: Path) -> Results:
+def read_written(folder: Path) -> Results:
     results = {}
     for file in folder.glob("*.json"):
         for (family, task, algorithm, seed), run in runs_in(json.loads(file.read_text())):
@@ -59,16 +59,16 @@ def read_kept(folder: Path) -> Results:
 
 
 def read_packaged(study: Path) -> Results:
-    """Each evaluation's mean return. A baseline gets a flat curve, as long as the longest run."""
-    runs, results = read_study(study), {}
+    """Each evaluation's mean score. A baseline gets a flat curve, as long as the longest run."""
+    runs, results = read_kept(study), {}
     ends = [0, max(run.budget for run in runs)]
     for run in runs:
-        returns = run.metrics["return"]
-        points = zip(run.frames, returns.means, strict=True)
-        means = dict(points) if run.learns else dict.fromkeys(ends, returns.absolute)
+        scores = run.metrics[run.headline]
+        points = zip(run.frames, scores.means, strict=True)
+        means = dict(points) if run.learns else dict.fromkeys(ends, scores.absolute)
         curve = {frames: [mean] for frames, mean in means.items()}
         place = Place(run.task, run.algorithm, run.seed)
-        results[place] = Result(curve, [returns.absolute], run.budget if run.learns else 0)
+        results[place] = Result(curve, [scores.absolute], run.budget if run.learns else 0)
     return results
 
 

@@ -18,7 +18,7 @@ from scipy import stats
 
 from benchmarl._core.yaml_files import read_yaml
 from benchmarl.cli import main as benchmarl
-from benchmarl.results.reference import KEPT, KeptRun, read_study
+from benchmarl.results.reference import KEPT, KeptRun, read_kept
 
 STUDIES = Path(__file__).resolve().parents[1] / "conf" / "studies" / "published"
 # docs/results.md says where each figure is from.
@@ -90,7 +90,7 @@ def main() -> None:
         place = f"experiment.save_folder={given.outputs / given.study}"
         benchmarl(["benchmark", str(file), place, "--workers", given.workers])
         keep(kept, [given.outputs / given.study], read_yaml(file)["preset"])
-    for row in rows(read_study(kept)):
+    for row in rows(read_kept(kept)):
         print(f"| {' | '.join(row)} |")
 
 

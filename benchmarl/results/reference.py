@@ -75,7 +75,7 @@ class KeptRun:
         )
 
 
-def read_study(path: Path) -> list[KeptRun]:
+def read_kept(path: Path) -> list[KeptRun]:
     document = json.loads(path.read_bytes())
     check_format_version(document, path, FORMAT_VERSION)
     return [
@@ -156,7 +156,7 @@ def _chosen(asked: str) -> tuple[list[tuple[Path, KeptRun]], set[str]]:
     kind, _, listed = asked.partition(":")
     if kind != REFERENCE:
         raise unknown_name("set of results", kind, [REFERENCE])
-    kept = [(path, run) for path in sorted(KEPT.glob("*.json")) for run in read_study(path)]
+    kept = [(path, run) for path in sorted(KEPT.glob("*.json")) for run in read_kept(path)]
     names = {name.strip() for name in listed.split(",")} - {""}
     presets, algorithms = {run.preset for _, run in kept}, {run.algorithm for _, run in kept}
     if unknown := names - presets - algorithms:

@@ -61,12 +61,6 @@ def pays_absent_agents(steps: TensorDictBase, group: str) -> bool:
     return present is not None and rewards is not None and bool(rewards[~present].any())
 
 
-def until_first_end(episode: TensorDictBase) -> TensorDictBase:
-    """A ``[T]`` rollout, cut after its first done step."""
-    ends = episode.get(("next", "done")).reshape(-1).nonzero()
-    return episode[: int(ends[0]) + 1] if len(ends) else episode
-
-
 def summed(rewards: Tensor, dim: int) -> Tensor:
     """In float64, so that a return does not depend on how many steps of padding follow it."""
     return rewards.cpu().double().sum(dim).float()

@@ -11,7 +11,7 @@ from scipy import stats
 
 from benchmarl._core.yaml_files import read_yaml
 from benchmarl.cli import main
-from benchmarl.results.reference import KEPT, read_study
+from benchmarl.results.reference import KEPT, read_kept
 from benchmarl.results.variants import grouped
 from tests.support import BUILT_IN_ALGORITHMS, ROOT, TINY_ARGUMENTS
 
@@ -20,7 +20,7 @@ PAGE = ROOT / "docs" / "results.md"
 
 @pytest.mark.parametrize(("column", "task"), list(enumerate(["balance", "navigation"])))
 def test_the_reference_table_is_that_of_the_kept_files(column, task):
-    runs = [run for run in read_study(KEPT / "reference.json") if run.task == f"vmas/{task}"]
+    runs = [run for run in read_kept(KEPT / "reference.json") if run.task == f"vmas/{task}"]
     kept = grouped(runs, lambda run: run.algorithm)
     assert kept.keys() == {*BUILT_IN_ALGORITHMS, "random"}
     rows = dict(re.findall(r"^\| `(\w+)` (.*±.*)", PAGE.read_text("utf-8"), re.M))
@@ -53,7 +53,7 @@ PUBLISHED = sorted(path for path in KEPT.glob("*.json") if path.stem != "referen
 @pytest.mark.parametrize("study", PUBLISHED, ids=lambda path: path.stem)
 def test_the_published_table_has_each_kept_seeds_last_evaluation(study):
     page = PAGE.read_text("utf-8")
-    lines = grouped(read_study(study), lambda run: (run.task, run.algorithm))
+    lines = grouped(read_kept(study), lambda run: (run.task, run.algorithm))
     for (task, algorithm), runs in lines.items():
         (shown,) = re.findall(
             rf"^\| `{task}` \| `{algorithm}` \| [\d,]+ \| \S+ \((.*?)\)", page, re.M
@@ -65,7 +65,7 @@ def test_the_published_table_has_each_kept_seeds_last_evaluation(study):
 @pytest.mark.parametrize("study", PUBLISHED, ids=lambda path: path.stem)
 def test_kept_runs_have_their_study_files_seeds_and_preset(study):
     declared = read_yaml(ROOT / "conf" / "studies" / "published" / f"{study.stem}.yaml")
-    found = {(run.algorithm, run.task, run.seed, run.preset) for run in read_study(study)}
+    found = {(run.algorithm, run.task, run.seed, run.preset) for run in read_kept(study)}
     seeds = [f"seed_{seed}" for seed in declared["seeds"]]
     grid = declared["algorithms"], declared["tasks"], seeds, [declared["preset"]]
     assert found == {*itertools.product(*grid)}

@@ -36,7 +36,7 @@ def test_the_packaged_results_fit_a_task_at_its_defaults():
         assert path.stat().st_size < 200_000
     theirs = [
         run
-        for run in reference.read_study(reference.KEPT / "reference.json")
+        for run in reference.read_kept(reference.KEPT / "reference.json")
         if (run.task, run.algorithm) == ("vmas/balance", "mappo")
     ]
     curve = {frames: [1.0, 2.0] for frames in theirs[0].frames}
@@ -67,7 +67,7 @@ def test_kept_studies_are_told_apart_and_never_pooled(kept):
         "b [reference, paper, three]": 10,
     }
     assert noted(report, "differ from the reference") == "env/t (task.n_agents is 8 there)"
-    assert len(reference.read_study(Path("kept/one.json"))) == 4
+    assert len(reference.read_kept(Path("kept/one.json"))) == 4
     assert {*means(report_on(beside="reference:paper,a"))} == {"a", "a [reference, paper]"}
     assert len(means(report_on(beside="reference", exclude=["b", "a [reference, fast]"]))) == 2
 

@@ -1,2 +1,2 @@
 # @package _global_
-defaults: [_a2c, _self_]
+defaults: [_plain_a2c, _self_]

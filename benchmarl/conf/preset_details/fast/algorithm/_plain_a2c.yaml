@@ -1,0 +1,8 @@
+# @package _global_
+# With shorter rollouts and less entropy, these often settle for lifting the load of vmas/balance straight up.
+defaults: [_a2c, _self_]
+experiment:
+  on_policy_n_envs_per_worker: 32
+algorithm:
+  lmbda: 0.9
+  entropy_coef: 0.01
