@@ -14,10 +14,15 @@ experiment:
   evaluation_episodes: 128 # as many as collect, so that the simulator is compiled once
   absolute_episodes: 384
 algorithms:
+  # A lost game takes back every point. With a larger λ, players learn to stop after the first cards.
   _policy_gradient:
-    algorithm: {lmbda: 0.9, entropy_coef: 0.02}
+    algorithm: {lmbda: 0.5, entropy_coef: 0.02}
   _ppo:
-    experiment: {lr: 0.002, on_policy_n_minibatch_iters: 2}
+    experiment:
+      lr: 0.002
+      on_policy_collected_frames_per_batch: 2048
+      on_policy_minibatch_size: 512
+      on_policy_n_minibatch_iters: 2
     algorithm: {clip_epsilon: 0.2}
 models:
   mlp: {num_cells: [128, 128]}
