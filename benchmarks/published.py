@@ -58,6 +58,10 @@ def listed(scores: Sequence[float]) -> str:
     return f"{np.mean(scores):.4g} ({', '.join(f'{one:.4g}' for one in scores)})"
 
 
+def interval(*ends: float) -> str:
+    return " to ".join(f"{end:+.0f}" if abs(end) >= 100 else f"{end:+.3g}" for end in ends)
+
+
 def rows(runs: Sequence[KeptRun]) -> Iterator[list[str]]:
     yield ["Task", "Algorithm", "Frames", "Ours", "Theirs", "Difference"]
     yield ["---"] * 6
@@ -69,10 +73,10 @@ def rows(runs: Sequence[KeptRun]) -> Iterator[list[str]]:
         ours, theirs, gap = [*map(score, own)], yardstick(first), ""
         if len(theirs) > 1:
             low, high = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
-            source, gap = listed(theirs), f"{low:+.3g} to {high:+.3g}"
+            source, gap = listed(theirs), interval(low, high)
         elif theirs := theirs or [*filter(None, [PUBLISHED.get(task, {}).get(algorithm)])]:
             low, high = stats.ttest_1samp(np.subtract(ours, theirs), 0).confidence_interval()
-            source, gap = f"{theirs[0]:.4g}", f"{low:+.3g} to {high:+.3g}"
+            source, gap = f"{theirs[0]:.4g}", interval(low, high)
         else:
             source = "none"
         yield [f"`{task}`", f"`{algorithm}`", f"{first.budget:,}", listed(ours), source, gap]

@@ -2,7 +2,7 @@
 # For all of them, delete max_n_frames.
 #
 #   benchmarl benchmark conf/studies/published/halfcheetah.yaml --workers 2
-algorithms: [happo, mappo, hasac]
+algorithms: [happo, mappo]
 tasks: [mamujoco/halfcheetah_2x3]
 task: {observe_state: true}
 seeds: [11, 12, 13]

@@ -14,7 +14,7 @@ experiment:
   evaluation_episodes: 128 # as many as collect, so that the simulator is compiled once
   absolute_episodes: 384
 algorithms:
-  # A lost game takes back every point. With a larger λ, players learn to stop after the first cards.
+  # With λ at 0.9, the score on hanabi/small stalls at 2 of 10, whatever the budget or the entropy bonus.
   _policy_gradient:
     algorithm: {lmbda: 0.5, entropy_coef: 0.02}
   _ppo:

@@ -6,7 +6,7 @@ experiment:
   on_policy_collected_frames_per_batch: 2048
   on_policy_minibatch_size: 512
   evaluation_interval: 102_400
-  evaluation_deterministic_actions: false # greedy agents walk in circles
+  evaluation_deterministic_actions: false # as in EPyMARL
 algorithms:
   _policy_gradient:
     algorithm: {lmbda: 0.8, entropy_coef: 0.01}

@@ -9,7 +9,7 @@ experiment:
   off_policy_n_optimizer_steps: 16
   evaluation_interval: 122_880
   evaluation_episodes: 16 # of 500 steps each
-  evaluation_deterministic_actions: false # greedy agents block each other for good
+  evaluation_deterministic_actions: false # as in EPyMARL
   absolute_episodes: 64
 algorithms:
   _policy_gradient:
