@@ -35,7 +35,7 @@ class EnvSettings(Protocol):
 
     sampling_device: str
     parallel_collection: bool
-    bootstrap_time_limit: bool
+    bootstrap_time_limit: bool | str
     collect_with_grad: bool
     compile_env: bool | str
     restore_file: str | None
@@ -105,7 +105,7 @@ class EnvBuilder:
         vmas = take_over(core)
         check_spaces_agree(core.group_map, core._env)
         self._independence.ensure(core, seed)
-        truncates = self._config.bootstrap_time_limit
+        truncates = self._config.bootstrap_time_limit is True
         if vmas is not None:
             vmas.settle(truncates=truncates)
         elif truncates:

@@ -17,6 +17,7 @@ from benchmarl.run_settings.opponents import roles_in, tidied
 LOGGER_NAMES = ("csv", "wandb", "tensorboard", "mlflow")
 LR_SCHEDULES = ("constant", "linear", "cosine", "cyclic")
 STANDARDIZE = "standardize"
+NEVER = "never"
 DEVICE_KEYS = ("sampling_device", "train_device", "buffer_device")
 
 Number = TypeVar("Number", bound=float | None)
@@ -153,8 +154,11 @@ class ExperimentConfig(Settings):
         choices=[STANDARDIZE],
         affects=CRITIC,
     )
-    bootstrap_time_limit: bool = setting(
-        False, "Treat VMAS's max_steps as a truncation instead of a termination.", affects=CRITIC
+    bootstrap_time_limit: bool | str = setting(
+        False,
+        "Treat VMAS's max_steps as a truncation; never treats every task's as a termination.",
+        choices=[NEVER],
+        affects=CRITIC,
     )
     actor_lr: float | None = setting(None, "Learning rate of actors; null means lr.", at_least=0)
     critic_lr: float | None = setting(None, "Learning rate of critics; null means lr.", at_least=0)

@@ -124,7 +124,8 @@ normalize_observations: false
 # Divide rewards by the running size of returns; standardize gives them mean 0, variance 1. (true or
 # false, or standardize)
 normalize_rewards: false
-# Treat VMAS's max_steps as a truncation instead of a termination. (true or false)
+# Treat VMAS's max_steps as a truncation; never treats every task's as a termination. (true or
+# false, or never)
 bootstrap_time_limit: false
 # Learning rate of actors; null means lr. (a number, at least 0, or null)
 actor_lr: null

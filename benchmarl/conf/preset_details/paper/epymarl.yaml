@@ -11,6 +11,7 @@ cases:
         clip_grad_val: 10.0
         agent_id: true
         normalize_rewards: standardize
+        bootstrap_time_limit: never
         evaluation_interval: 50_000
         evaluation_episodes: 100
       max_n_frames: 20_000_000
