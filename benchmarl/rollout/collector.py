@@ -3,7 +3,7 @@
 import copy
 import logging
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Protocol
 
 import torch
@@ -21,6 +21,7 @@ from benchmarl.environments.simulator import State
 from benchmarl.kit.spec import ExperimentSpec
 from benchmarl.rollout.crashes import cut_before, take_lost_steps
 from benchmarl.rollout.env_memory import EnvMemory, differing
+from benchmarl.rollout.episodes import make_ends_terminal
 from benchmarl.rollout.finite import check_steps
 from benchmarl.rollout.rollouts import Rollout, TensorDictRollout, rollout_for
 from benchmarl.rollout.stepping import Policy, Stepper, acting, stepper_for, why_not_direct
@@ -37,12 +38,6 @@ class OtherPlayers(Protocol):
     def state_dict(self) -> State: ...
 
     def load_state_dict(self, state: State | None, *, mid_episode: bool) -> None: ...
-
-
-def _make_ends_terminal(after: TensorDictBase, groups: Iterable[str]) -> None:
-    for flags in (after, *(after.get(name) for name in groups if name in after)):
-        if "done" in flags and "terminated" in flags:
-            flags.set("terminated", flags.get("terminated") | flags.get("done"))
 
 
 class Collector:
@@ -110,12 +105,12 @@ class Collector:
         if driver:
             driver.end_rollout()
         self.current = self.current.detach()
-        if self._config.bootstrap_time_limit == NEVER:  # before the cuts, which stay truncations
-            _make_ends_terminal(batch.get("next"), self._groups)
         if lost := take_lost_steps(self.env):
             cut_before(batch, lost, self._groups)
             for row in (row for row, step in lost if step == 0):  # learners drop what they held
                 self._episode_ids[row] = self._episode_ids.max() + 1
+        if self._config.bootstrap_time_limit == NEVER:
+            make_ends_terminal(batch, self._groups)
         batch.set(("collector", "traj_ids"), self._number_episodes(batch.get(("next", "done"))))
         self._frames += batch.numel()
         self._batches += 1

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 import numpy as np
 import torch
 from tensordict import TensorDictBase
+from tensordict.utils import expand_as_right
 from torch import Tensor
 
 from benchmarl.ops.reductions import zero_absent
@@ -54,6 +55,16 @@ def ends_of(steps: TensorDictBase) -> np.ndarray:
     """``[steps]`` flags. An episode that a simulator's crash cut has no end."""
     ends, crashed = steps.get(("next", "done")), steps.get(CRASHED, None)
     return (ends if crashed is None else ends & ~crashed).detach().cpu().numpy().reshape(-1)
+
+
+def make_ends_terminal(steps: TensorDictBase, groups: Iterable[str]) -> None:
+    """In ``[envs, T]`` steps, every truncation becomes a termination, unless a crash made it."""
+    after, crashed = steps.get("next"), steps.get(CRASHED, None)
+    for flags in (after, *(after.get(name) for name in groups if name in after)):
+        if "done" in flags and "terminated" in flags:
+            done = flags.get("done")
+            ends = done if crashed is None else done & ~expand_as_right(crashed, done)
+            flags.set("terminated", flags.get("terminated") | ends)
 
 
 def pays_absent_agents(steps: TensorDictBase, group: str) -> bool:

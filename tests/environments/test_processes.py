@@ -99,11 +99,12 @@ def crashing(step):
     Path("crash").write_text(str(step))
 
 
-@pytest.mark.parametrize("exits", [False, True])
-def test_a_crash_cuts_its_episode_with_no_false_end_or_return(exits):
+@pytest.mark.parametrize(("exits", "bootstrap"), [(False, False), (True, False), (False, "never")])
+def test_a_crash_cuts_its_episode_with_no_false_end_or_return(exits, bootstrap):
     run = make(
         "ippo",
         task_from_env(Fragile, kwargs={"exits": exits}, one_per_process=exits),
+        bootstrap_time_limit=bootstrap,
         max_n_frames=8,
         on_policy_n_envs_per_worker=1,
         on_policy_collected_frames_per_batch=8,

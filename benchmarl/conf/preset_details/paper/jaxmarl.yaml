@@ -1,10 +1,12 @@
 # From the config files of FLAIROx/JaxMARL at commit c793d09 (Rutherford et al. 2024).
+# Their simulators have one flag for an episode's end, and hide its last observation, so no time limit is bootstrapped.
 cases:
   - source: JaxMARL's ippo_rnn_smax.yaml
     tasks: [smax]
     algorithms: [ippo]
     experiment: &smax
       <<: &ppo
+        bootstrap_time_limit: never
         max_n_frames: 10_000_000
         gamma: 0.99
         lr_schedule: linear
@@ -52,6 +54,7 @@ cases:
     algorithms: [iql, vdn]
     experiment: &q_smax
       <<: &q
+        bootstrap_time_limit: never
         max_n_frames: 10_000_000
         agent_id: true
         exploration_eps_init: 1.0
@@ -83,6 +86,7 @@ cases:
     tasks: [smax]
     algorithms: [pqn_vdn]
     experiment: &pqn
+      bootstrap_time_limit: never
       max_n_frames: 10_000_000
       lr: 0.00025
       lr_schedule: linear
@@ -152,10 +156,10 @@ cases:
     algorithm: {lmbda: 0.3, norm: layer}
     model: &relu {name: mlp, num_cells: [256, 256], activation_class: torch.nn.ReLU}
 
-  - source: JaxMARL's ippo_ff_overcooked.yaml, which is for the first version of the game
+  - source: JaxMARL's ippo_ff_overcooked.yaml, for the first version of the game, with our bootstrapped time limit
     tasks: [overcooked]
     algorithms: [ippo]
-    experiment: {<<: *small, max_n_frames: 5_000_000}
+    experiment: {<<: *small, max_n_frames: 5_000_000, bootstrap_time_limit: false}
     algorithm: *loss
     model: &flat {<<: *mlp, num_feature_dims: 3}
     critic_model: *flat
