@@ -107,7 +107,7 @@ def test_never_makes_a_truncating_tasks_limit_terminal(task, bootstrap, expected
 
 @pytest.mark.parametrize("algorithm", ["iql", "qmix"])
 def test_the_published_q_learners_of_foraging_do_not_bootstrap_at_its_limit(algorithm):
-    """With γ at 0.99 and hardly any other ends, their values would climb far above any return."""
+    """With γ at 0.99 and hardly any other ends, overestimated values would stay high."""
     task = "lbf/foraging_10x10_3p_3f"
     rule = get_preset("paper", algorithm, task=task).config.bootstrap_time_limit
     experiment = make(algorithm, short_task(task, max_steps=3), bootstrap_time_limit=rule)

@@ -6,7 +6,7 @@ algorithms:
   qmix:
   mappo: {experiment: {max_n_frames: 5_000_000}}
 tasks: [lbf/foraging_10x10_3p_3f, lbf/foraging_2s_10x10_3p_3f]
-seeds: [11, 12, 13]
+seeds: [21, 22, 23]
 preset: paper
 threads: 1
 drop_buffers: true
