@@ -4,7 +4,7 @@
 #   python benchmarks/evidence.py untuned
 algorithms: [mappo, masac, random]
 tasks: [vmas/discovery, mamujoco/hopper_3x1]
-seeds: [21, 22]
+seeds: [21]
 preset: fast
 threads: 1
 drop_buffers: true

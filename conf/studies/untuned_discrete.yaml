@@ -11,7 +11,7 @@ tasks:
   - pettingzoo/simple_reference
   - lbf/foraging_15x15_4p_3f
   - rware/tiny_4ag
-seeds: [21, 22]
+seeds: [21]
 preset: fast
 threads: 1
 drop_buffers: true
