@@ -32,6 +32,18 @@ def test_the_reference_table_is_that_of_the_kept_files(column, task):
         assert list(map(float, shown)) == pytest.approx(expected, abs=0.6 * last_digit), name
 
 
+def test_the_untuned_table_is_that_of_the_kept_files():
+    runs, page = read_kept(KEPT / "untuned.json"), PAGE.read_text("utf-8")
+    best = {(run.task, run.algorithm): run.metrics[run.headline].absolute for run in runs}
+    studies = map(read_yaml, ROOT.glob("conf/studies/untuned_*.yaml"))
+    grids = (itertools.product(study["tasks"], study["algorithms"]) for study in studies)
+    assert best.keys() == {*itertools.chain(*grids)}
+    for task, name in best.keys() - {(task, "random") for task, _ in best}:
+        (shown,) = re.findall(rf"^\| `{task}` \| `{name}` \| \S+ \| (\S+) \| (\S+)", page, re.M)
+        expected = best[task, name], best[task, "random"]
+        assert [*map(float, shown)] == pytest.approx(expected, rel=5e-3), (task, name)
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_users_runs_are_reported_beside_the_kept_ones():
     """It fails if a task's defaults or its simulator have changed since the study."""
@@ -47,7 +59,9 @@ def test_a_users_runs_are_reported_beside_the_kept_ones():
     assert cells == {(name, f"vmas/{task}") for name in names for task in ("balance", "navigation")}
 
 
-PUBLISHED = sorted(path for path in KEPT.glob("*.json") if path.stem != "reference")
+PUBLISHED = sorted(
+    path for path in KEPT.glob("*.json") if path.stem not in ("reference", "untuned")
+)
 
 
 @pytest.mark.parametrize("study", PUBLISHED, ids=lambda path: path.stem)

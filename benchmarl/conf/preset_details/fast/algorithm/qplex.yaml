@@ -1,5 +1,5 @@
 # @package _global_
-# At the usual rate, its mixer's gradients explode on about half the seeds of vmas/navigation.
+# At the usual rate, about half its runs on vmas/navigation diverge or stall.
 defaults: [_value_based, _self_]
 experiment:
   lr: 0.0007
