@@ -53,17 +53,21 @@ def team_means(values: np.ndarray) -> np.ndarray:
 
 def ends_of(steps: TensorDictBase) -> np.ndarray:
     """``[steps]`` flags. An episode that a simulator's crash cut has no end."""
-    ends, crashed = steps.get(("next", "done")), steps.get(CRASHED, None)
-    return (ends if crashed is None else ends & ~crashed).detach().cpu().numpy().reshape(-1)
+    return _unless_crashed(steps.get(("next", "done")), steps).detach().cpu().numpy().reshape(-1)
+
+
+def _unless_crashed(done: Tensor, steps: TensorDictBase) -> Tensor:
+    """The episode's or the agents' `done` flags, without those that a crash set."""
+    crashed = steps.get(CRASHED, None)
+    return done if crashed is None else done & ~expand_as_right(crashed, done)
 
 
 def make_ends_terminal(steps: TensorDictBase, groups: Iterable[str]) -> None:
     """In ``[envs, T]`` steps, every truncation becomes a termination, unless a crash made it."""
-    after, crashed = steps.get("next"), steps.get(CRASHED, None)
+    after = steps.get("next")
     for flags in (after, *(after.get(name) for name in groups if name in after)):
         if "done" in flags and "terminated" in flags:
-            done = flags.get("done")
-            ends = done if crashed is None else done & ~expand_as_right(crashed, done)
+            ends = _unless_crashed(flags.get("done"), steps)
             flags.set("terminated", flags.get("terminated") | ends)
 
 

@@ -1,5 +1,5 @@
 # @package _global_
-# With shorter rollouts and less entropy, these often settle for lifting the load of vmas/balance straight up.
+# With shorter rollouts and less entropy, MAA2C can stay under 30 on vmas/balance.
 defaults: [_a2c, _self_]
 experiment:
   on_policy_n_envs_per_worker: 32
